@@ -1,0 +1,1 @@
+"""The `tilesat` command: it parses, calls the API and prints."""

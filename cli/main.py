@@ -1,0 +1,50 @@
+"""The entry point: gathers the commands, and turns errors into messages and exit statuses."""
+
+import importlib
+import os
+import pkgutil
+import signal
+import sys
+
+import typer
+
+from tilesat.cli import commands
+from tilesat.cli.status import Exit
+from tilesat.schemas.errors import InputError, LimitError
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        help="Solve, enumerate and verify tilings of accelerator kernels.",
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for module in pkgutil.iter_modules(commands.__path__):
+        importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
+    return app
+
+
+def run(arguments: list[str]) -> int:
+    """Runs one command line and returns its exit status."""
+    try:
+        try:
+            build_app()(arguments, prog_name="tilesat")
+        finally:
+            sys.stdout.flush()
+    except SystemExit as stop:
+        return int(stop.code or 0)
+    except (InputError, LimitError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return Exit.NO_ANSWER if isinstance(error, LimitError) else Exit.BAD_INPUT
+    return Exit.YES
+
+
+def main() -> None:
+    # No command does linear algebra large enough for threads, and starting them slows numpy's import.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if hasattr(signal, "SIGPIPE"):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly under `| head`, as other filters do
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a half-written file is removed
+    sys.exit(run(sys.argv[1:]))

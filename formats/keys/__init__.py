@@ -1,0 +1,1 @@
+"""Reads Ascend C template tiling key headers."""

@@ -1,0 +1,1 @@
+"""Operators of the Ascend C cube library."""

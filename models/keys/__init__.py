@@ -1,0 +1,1 @@
+"""The template tiling key model."""

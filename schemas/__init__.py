@@ -1,0 +1,1 @@
+"""Plain data, checked when constructed: problems, chips and results."""

@@ -1,0 +1,1 @@
+"""Expressions, `Model` and the engines. Knows no operator and no chip by name."""
