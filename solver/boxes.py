@@ -68,6 +68,8 @@ class Intervals:
         return None
 
     def __and__(self, other: "Intervals") -> "Intervals":
+        if self.edges == other.edges:
+            return self
         few, many = sorted((self, other), key=lambda side: len(side.edges))
         return Intervals(part for span in few.spans() for part in many.within(*span))
 

@@ -1,0 +1,201 @@
+"""`tilesat.keys`: the tiling keys that an Ascend C header selects."""
+
+import contextlib
+import operator
+import os
+import random
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
+from typing import Any
+
+from tilesat.formats.files import StrPath
+from tilesat.formats.keys.folders import find_headers, is_fragment
+from tilesat.formats.keys.header import read_header
+from tilesat.formats.keys.preprocess import read_source
+from tilesat.models.keys import filters, rules
+from tilesat.models.keys.parameters import Parameter, pack, total_bits, unpack
+from tilesat.models.keys.selection import Selection
+from tilesat.models.keys.values import some
+from tilesat.schemas.errors import InputError, LimitError, unknown_name
+from tilesat.schemas.keys import Header, HeaderError, KeyInfo, KeyReport, shorten
+from tilesat.solver.boxes import Point
+
+Defines = Mapping[str, object] | Iterable[str] | None
+Folders = StrPath | Iterable[StrPath] | None
+MAX_SAMPLE = 1_000_000
+
+
+class KeySet:
+    """The keys of one header under one set of defines.
+
+    `check` always answers. The rest raise `HeaderError` when an error other than overlap leaves the keys undefined.
+    """
+
+    def __init__(
+        self,
+        header: Header,
+        template_input: str | None = None,
+        tensors: Mapping[str, str] | None = None,
+        deterministic: bool | None = None,
+    ) -> None:
+        self.header = header
+        findings, listed = rules.check(header)
+        self._listed = self._kept = None
+        if listed and header.declaration:
+            if template_input:
+                allowed = filters.template_filter(template_input, listed.parameters, header.declaration.place, findings)
+                listed = listed.restricted(allowed)
+            if all(finding.severity != "error" for finding in findings):
+                kept = listed if deterministic is None else listed.in_mode(deterministic)
+                self._listed, self._kept = (
+                    listed,
+                    kept.restricted(filters.marker_filter(tensors or {}, kept.parameters)),
+                )
+            findings += rules.overlaps(listed)
+        if self._kept and not self._kept.groups:
+            message = "the filters leave no key, which stops a build; allow values that some group selects together"
+            findings.append(header.selection_place.finding("no-selection", message))
+        self.errors = [finding for finding in findings if finding.severity == "error"]
+        warnings = (finding for finding in findings if finding.severity == "warning")
+        self.warnings = sorted(warnings, key=lambda finding: (finding.file, finding.line))
+
+    @property
+    def is_defined(self) -> bool:
+        return self._kept is not None
+
+    @property
+    def selection(self) -> Selection:
+        if self._kept is None:
+            raise HeaderError(self.errors)
+        return self._kept
+
+    @property
+    def parameters(self) -> Sequence[Parameter]:
+        """In declaration order, each with its `name`, `kind`, `offset` and `width`."""
+        return self.selection.parameters
+
+    def check(self) -> KeyReport:
+        """Every error, in the order found, and then every warning."""
+        bits = groups = count = None
+        if self._kept:
+            bits, groups = total_bits(self.parameters), len(self._kept.groups)
+            with contextlib.suppress(LimitError):  # only overlaps make counting hard, and they are reported
+                count = self.count()
+        findings = self.errors + self.warnings
+        return KeyReport(self.header.file, self.header.op, not self.errors, bits, groups, count, findings)
+
+    def count(self) -> int:
+        """The number of distinct keys, found without listing them."""
+        return self.selection.boxes.count()
+
+    def chunks(self) -> Iterator[list[int]]:
+        """The distinct keys, ascending, in lists of bounded length."""
+        return self.selection.chunks()
+
+    def sample(self, n: int, seed: int = 0) -> list[int]:
+        """`n` distinct keys drawn uniformly, or all if there are fewer."""
+        if not 0 <= n <= MAX_SAMPLE:
+            raise InputError(f"a sample holds 0 to {MAX_SAMPLE:,} keys, not {n}")
+        count, draw = self.count(), random.Random(seed).randrange
+        ranks: set[int] = set()
+        for bound in range(max(count - n, 0), count):  # Floyd's method: `random.sample` stops at 2^63
+            rank = draw(bound + 1)
+            ranks.add(bound if rank in ranks else rank)
+        return self._keys_at(sorted(ranks))
+
+    def _keys_at(self, ranks: Sequence[int]) -> list[int]:
+        return [self.selection.key_at(rank) for rank in ranks]
+
+    def encode(self, params: Mapping[str, object] | KeyInfo) -> int:
+        """The key of one declared value for each parameter, selected or not. Values are numbers or names."""
+        given = params.params if isinstance(params, KeyInfo) else params
+        names = [parameter.name for parameter in self.parameters]
+        for name in given:
+            if name not in names:
+                raise unknown_name("parameter", str(name), names)
+        if missing := some(name for name in names if name not in given):
+            raise InputError(f"a key needs a value for every parameter; add {missing}")
+        return pack(self.parameters, [filters.read_value(p, given[p.name]) for p in self.parameters])
+
+    def decode(self, key: int | str) -> KeyInfo:
+        """A key's values, and the group that selects it or else the nearest key that is selected."""
+        point = self._point(key)
+        assert self._listed
+        return self.selection.explain(point, self._listed)
+
+    def _point(self, key: object) -> Point:
+        if (number := filters.read_number(key)) is None:
+            raise InputError(f"{shorten(repr(key))} is not a key; write a whole number in decimal or hex")
+        return unpack(self.parameters, number)
+
+    def __contains__(self, key: object) -> bool:
+        boxes = self.selection.boxes
+        try:
+            return bool(boxes.containing(self._point(key)))
+        except InputError:
+            return False
+
+    def __getitem__(self, index: int) -> int:
+        return self._keys_at([range(self.count())[operator.index(index)]])[0]
+
+    def __iter__(self) -> Iterator[int]:
+        return chain.from_iterable(self.chunks())
+
+    def __len__(self) -> int:
+        return self.count()
+
+    def __repr__(self) -> str:
+        return f"<KeySet of {self.header.file}>"
+
+
+def _defines(defines: Defines) -> dict[str, str]:
+    if not isinstance(defines, Mapping):
+        words = [defines] if isinstance(defines, str) else defines or ()
+        defines = {name: value if equals else 1 for name, equals, value in (word.partition("=") for word in words)}
+    return {name: str(int(value) if isinstance(value, bool) else value) for name, value in defines.items()}
+
+
+def _paths(paths: Folders) -> list[str]:
+    return [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths or ())]
+
+
+def keys(
+    path: StrPath,
+    defines: Defines = None,
+    include_dirs: Folders = None,
+    *,
+    template_input: str | None = None,
+    tensors: Mapping[str, str] | None = None,
+    deterministic: bool | None = None,
+) -> KeySet:
+    """Reads a template tiling key header, or its preprocessed `@@` form.
+
+    Parameters
+    ----------
+    defines
+        The build's macros, as a mapping or as `NAME=VALUE` words.
+    template_input
+        The build's `kernel-template-input` option, such as `TILE=16,64;T=half`.
+    tensors
+        The type and format of the operator's tensors, such as `{"input0": "float16,ND"}`, for the marker filter.
+    deterministic
+        The build's mode, for the deterministic filter.
+    """
+    file = os.fspath(path)
+    header = read_header(read_source(file), file, _defines(defines), _paths(include_dirs))
+    return KeySet(header, template_input, tensors, deterministic)
+
+
+def check_keys(paths: Folders, *options: Any, skip_others: bool = False, **named: Any) -> list[KeyReport]:
+    """Checks headers, and the key headers under folders. The options are those of `keys`.
+
+    With `skip_others`, a file that is named but is no key header is passed over, as it is in a folder.
+    """
+    files = find_headers(_paths(paths), skip_others)
+    checked = {file: keys(file, *options, **named) for file in files}
+    included = {os.path.realpath(file) for keyset in checked.values() for file in keyset.header.includes}
+    return [
+        keyset.check()
+        for file, keyset in checked.items()
+        if files[file] or not (is_fragment(keyset.header) and os.path.realpath(file) in included)
+    ]

@@ -1,0 +1,141 @@
+"""The selected keys: a union of boxes, one for each group, which is counted and searched without being listed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+from tilesat.models.keys.parameters import Parameter, pack
+from tilesat.models.keys.values import Values
+from tilesat.models.keys.vocabulary import spell
+from tilesat.schemas.keys import KeyInfo, Kind, Place
+from tilesat.solver.boxes import Boxes, Intervals, Point
+
+CHUNK = 1 << 15
+_KEPT_CHUNKS = 32
+
+
+@dataclass(frozen=True)
+class Group:
+    """One selector for each parameter, in declaration order, and what rides along with the keys."""
+
+    number: int
+    place: Place
+    selectors: tuple[Values, ...]
+    tiling_struct: str | None
+    kernel_type: int | None
+    deterministic: bool | None
+
+
+class Selection:
+    """Parameters and the groups over them."""
+
+    def __init__(self, parameters: Sequence[Parameter], groups: Sequence[Group]) -> None:
+        self.parameters = parameters
+        self.groups = [group for group in groups if all(selector.set for selector in group.selectors)]
+        self.boxes = Boxes([selector.set for selector in group.selectors] for group in self.groups)
+
+    def restricted(self, allowed: Mapping[str, Intervals]) -> "Selection":
+        """The selection with each named parameter limited to some values, in every group."""
+
+        def limit(parameter: Parameter, selector: Values) -> Values:
+            return selector.restricted(allowed[parameter.name]) if parameter.name in allowed else selector
+
+        groups = [replace(each, selectors=tuple(map(limit, self.parameters, each.selectors))) for each in self.groups]
+        return Selection(self.parameters, groups) if allowed else self
+
+    def in_mode(self, deterministic: bool) -> "Selection":
+        """What a build of that mode keeps: where some group is deterministic, the groups marked as its own, if any."""
+        own = [group for group in self.groups if group.deterministic == deterministic]
+        return Selection(self.parameters, own) if own and any(group.deterministic for group in self.groups) else self
+
+    @cached_property
+    def _coded(self) -> Boxes:
+        """The boxes over field codes, highest field first, so that points are in the order of their keys."""
+        coders = [cache(parameter.codes) for parameter in self.parameters]
+        return Boxes([code(side) for code, side in zip(coders, box, strict=True)][::-1] for box in self.boxes.boxes)
+
+    def key_at(self, rank: int) -> int:
+        """The key that has `rank` smaller ones."""
+        codes = self._coded.point(rank)[::-1]
+        return sum(code << parameter.offset for parameter, code in zip(self.parameters, codes, strict=True))
+
+    def chunks(self) -> Iterator[list[int]]:
+        """The distinct keys, ascending, in lists of bounded length."""
+        lister = _Lister(self._coded, [parameter.offset for parameter in reversed(self.parameters)])
+        return lister.chunks(0, self._coded.everything, 0)
+
+    def explain(self, point: Point, numbered: "Selection") -> KeyInfo:
+        """All about one key. Group ids are those of `numbered`, which holds every key of this selection."""
+        names = {p.name: name for p, value in zip(self.parameters, point, strict=True) if (name := p.name_of(value))}
+        values = {parameter.name: value for parameter, value in zip(self.parameters, point, strict=True)}
+        info = KeyInfo(pack(self.parameters, point), values, names, selected=False)
+        if not (holders := self.boxes.containing(point)):
+            near = next(self.boxes.nearest(point), None)
+            return replace(info, nearest=self.explain(near.point, numbered) if near else None)
+        group = self.groups[holders[0]]
+        cores = [value for p, value in zip(self.parameters, point, strict=True) if p.kind is Kind.KERNEL_TYPE]
+        kernel_type = cores[0] if cores else group.kernel_type
+        return replace(
+            info,
+            selected=True,
+            group=group.number,
+            file=group.place.file,
+            line=group.place.line,
+            tiling_struct=group.tiling_struct,
+            kernel_type=None if kernel_type is None else spell(Kind.KERNEL_TYPE, kernel_type),
+            deterministic=group.deterministic,
+            group_id=numbered.group_id(point) if cores else None,
+        )
+
+    def group_id(self, point: Point) -> int:
+        """The number, by first appearance, of the keys that differ from this selected one in kernel type alone.
+
+        What appears earlier is itself a union of boxes: the groups before the first that holds the key, and for each
+        field the part of that group that agrees with the key up to the field and comes before it there.
+        """
+        fields = [index for index, parameter in enumerate(self.parameters) if parameter.kind is not Kind.KERNEL_TYPE]
+        shadows = Boxes([box[field] for field in fields] for box in self.boxes.boxes)
+        first = shadows.containing([point[field] for field in fields])[0]
+        selectors, fixed = self.groups[first].selectors, [Intervals.of(point[field]) for field in fields]
+        ahead = [
+            (*fixed[:index], selectors[field].before(point[field]), *shadows.boxes[first][index + 1 :])
+            for index, field in enumerate(fields)
+        ]
+        return 1 + Boxes([*shadows.boxes[:first], *ahead]).count()
+
+
+class _Lister:
+    """Lists keys in order. The low bits that a set of groups allows are built once, then added to each high part."""
+
+    def __init__(self, boxes: Boxes, offsets: Sequence[int]) -> None:
+        self._boxes = boxes
+        self._offsets = offsets
+        self._tails: dict[tuple[int, int], list[int]] = {}
+        self._held = 0
+
+    def _tail(self, field: int, alive: int) -> list[int]:
+        if field == len(self._offsets):
+            return [0]
+        if (field, alive) not in self._tails:
+            step, tail = 1 << self._offsets[field], []
+            for start, stop, inside in self._boxes.branches(field, alive):
+                lows = self._tail(field + 1, inside)
+                tail += [high + low for high in range(start * step, stop * step, step) for low in lows]
+            if self._held > _KEPT_CHUNKS * CHUNK:
+                self._tails, self._held = {}, 0
+            self._tails[field, alive] = tail
+            self._held += len(tail) + 32
+        return self._tails[field, alive]
+
+    def chunks(self, field: int, alive: int, base: int) -> Iterator[list[int]]:
+        step = 1 << self._offsets[field]
+        for start, stop, inside in self._boxes.branches(field, alive) if alive else ():
+            highs = range(base + start * step, base + stop * step, step)
+            if self._boxes.count(field + 1, inside) > CHUNK:
+                for high in highs:
+                    yield from self.chunks(field + 1, inside, high)
+                continue
+            lows = self._tail(field + 1, inside)
+            many = CHUNK // len(lows)
+            for first in range(0, stop - start, many):
+                yield [high + low for high in highs[first : first + many] for low in lows]
