@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING, Any
 from tilesat.schemas.errors import InputError, LimitError
 
 if TYPE_CHECKING:
-    pass
+    from tilesat.keysets import KeySet, check_keys, keys
 
 # Names are imported on first use, so that a command pays only for the libraries that it needs.
 _EXPORTS = {
-    "tilesat.keysets": ["keys"],
+    "tilesat.keysets": ["KeySet", "check_keys", "keys"],
 }
 
-__all__ = ["InputError", "LimitError"]
+__all__ = ["InputError", "KeySet", "LimitError", "check_keys", "keys"]
 
 
 def __getattr__(name: str) -> Any:
