@@ -46,11 +46,8 @@ class KeySet:
                 allowed = filters.template_filter(template_input, listed.parameters, header.declaration.place, findings)
                 listed = listed.restricted(allowed)
             if all(finding.severity != "error" for finding in findings):
-                kept = listed if deterministic is None else listed.in_mode(deterministic)
-                self._listed, self._kept = (
-                    listed,
-                    kept.restricted(filters.marker_filter(tensors or {}, kept.parameters)),
-                )
+                kept = listed.restricted(filters.marker_filter(tensors or {}, listed.parameters))
+                self._listed, self._kept = listed, kept if deterministic is None else kept.in_mode(deterministic)
             findings += rules.overlaps(listed)
         if self._kept and not self._kept.groups:
             message = "the filters leave no key, which stops a build; allow values that some group selects together"

@@ -95,3 +95,9 @@ def test_bad_tensor_facts_are_refused(tmp_path, tensors):
 def test_a_build_keeps_the_keys_of_its_deterministic_mode(tmp_path, flags, mode, kept):
     groups = [f"$DTYPE_SEL(D, {i})" + (f", $DETERMINISTIC_SEL({flag})" if flag else "") for i, flag in enumerate(flags)]
     assert list(load(tmp_path, header("$DTYPE_DECL(D, 0, 1, 2)", *groups), deterministic=mode)) == kept
+
+
+def test_the_mode_is_judged_among_the_keys_that_the_markers_leave(tmp_path):
+    groups = ["$DATATYPE_SEL(T, 0), $DETERMINISTIC_SEL(true)", "$DATATYPE_SEL(T, 1), $DETERMINISTIC_SEL(false)"]
+    text = header("$DATATYPE_DECL(T, 0, 1, $INPUT(0))", *groups)
+    assert list(load(tmp_path, text, tensors={"input0": "half"}, deterministic=True)) == [1]
