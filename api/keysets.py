@@ -1,12 +1,12 @@
 """`tilesat.keys`: the tiling keys that an Ascend C header selects."""
 
 import contextlib
+import copy
 import operator
 import os
-import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 from tilesat.formats.files import StrPath
 from tilesat.formats.keys.folders import find_headers, is_fragment
@@ -17,12 +17,16 @@ from tilesat.models.keys.parameters import Parameter, pack, total_bits, unpack
 from tilesat.models.keys.selection import Selection
 from tilesat.models.keys.values import some
 from tilesat.schemas.errors import InputError, LimitError, unknown_name
-from tilesat.schemas.keys import Header, HeaderError, KeyInfo, KeyReport, shorten
+from tilesat.schemas.keys import Coverage, Header, HeaderError, KeyInfo, KeyReport, shorten
 from tilesat.solver.boxes import Point
+
+if TYPE_CHECKING:
+    from tilesat.keyspaces import SpaceKeys
+    from tilesat.spaces import Space
 
 Defines = Mapping[str, object] | Iterable[str] | None
 Folders = StrPath | Iterable[StrPath] | None
-MAX_SAMPLE = 1_000_000
+MAX_SAMPLE = 100_000
 
 
 class KeySet:
@@ -40,7 +44,9 @@ class KeySet:
     ) -> None:
         self.header = header
         findings, listed = rules.check(header)
-        self._listed = self._kept = None
+        self._listed: Selection | None = None  # what the build lists, and then what its tensors and mode keep
+        self._kept: Selection | None = None
+        self._narrowed: SpaceKeys | None = None
         if listed and header.declaration:
             if template_input:
                 allowed = filters.template_filter(template_input, listed.parameters, header.declaration.place, findings)
@@ -67,6 +73,10 @@ class KeySet:
         return self._kept
 
     @property
+    def _source(self) -> "Selection | SpaceKeys":
+        return self._narrowed or self.selection
+
+    @property
     def parameters(self) -> Sequence[Parameter]:
         """In declaration order, each with its `name`, `kind`, `offset` and `width`."""
         return self.selection.parameters
@@ -77,31 +87,64 @@ class KeySet:
         if self._kept:
             bits, groups = total_bits(self.parameters), len(self._kept.groups)
             with contextlib.suppress(LimitError):  # only overlaps make counting hard, and they are reported
-                count = self.count()
+                count = self._kept.count()
         findings = self.errors + self.warnings
         return KeyReport(self.header.file, self.header.op, not self.errors, bits, groups, count, findings)
 
     def count(self) -> int:
         """The number of distinct keys, found without listing them."""
-        return self.selection.boxes.count()
+        return self._source.count()
 
     def chunks(self) -> Iterator[list[int]]:
         """The distinct keys, ascending, in lists of bounded length."""
-        return self.selection.chunks()
+        return self._source.chunks()
 
     def sample(self, n: int, seed: int = 0) -> list[int]:
-        """`n` distinct keys drawn uniformly, or all if there are fewer."""
+        """`n` distinct keys drawn uniformly, ascending, or all if there are fewer."""
         if not 0 <= n <= MAX_SAMPLE:
             raise InputError(f"a sample holds 0 to {MAX_SAMPLE:,} keys, not {n}")
-        count, draw = self.count(), random.Random(seed).randrange
-        ranks: set[int] = set()
-        for bound in range(max(count - n, 0), count):  # Floyd's method: `random.sample` stops at 2^63
-            rank = draw(bound + 1)
-            ranks.add(bound if rank in ranks else rank)
-        return self._keys_at(sorted(ranks))
+        return self._source.sample(n, seed)
 
-    def _keys_at(self, ranks: Sequence[int]) -> list[int]:
-        return [self.selection.key_at(rank) for rank in ranks]
+    def space(self) -> "Space":
+        """The same keys as a `Space`, with one field for each parameter."""
+        from tilesat.models.keys.model import key_model
+        from tilesat.spaces import Space
+
+        return self._narrowed.space if self._narrowed else Space(key_model(self.selection))
+
+    def where(self, condition: str) -> Self:
+        """The keys whose values meet a condition. This narrows counts, lists and samples, not what is selected."""
+        from tilesat.keyspaces import SpaceKeys
+
+        narrowed = copy.copy(self)
+        narrowed._narrowed = SpaceKeys(self.space().where(condition), self.parameters)
+        return narrowed
+
+    def cover(
+        self,
+        *conditions: str,
+        inputs: Mapping[str, Iterable[int]] | None = None,
+        computed: Mapping[str, str] | None = None,
+        time_limit: float = 60.0,
+    ) -> Coverage:
+        """Proves that every key that the host can produce is selected, or finds one that is not.
+
+        The host may produce any declared values that meet the `conditions`. These may also speak of `inputs`, such as
+        `{"rows": range(1, 65536)}`. A parameter in `computed` takes its formula's value, which may be undeclared.
+        """
+        from tilesat.models.keys.coverage import Host
+        from tilesat.solver.optimize import Clock
+
+        if not time_limit > 0:
+            raise InputError(f"the time limit must be a positive number of seconds, not {time_limit!r}")
+        host = Host(self.selection, conditions, inputs or {}, computed or {})
+        clock = Clock(time_limit)
+        if not (found := host.reach(clock, without_kernel=True)):
+            return Coverage("covered" if host.reach(clock, without_kernel=False) else "unreachable")
+        values = zip(self.parameters, found.point, strict=True)
+        if undeclared := {parameter.name: value for parameter, value in values if value not in parameter.values.set}:
+            return Coverage("uncovered", None, found.inputs, undeclared)
+        return Coverage("uncovered", self.decode(pack(self.parameters, found.point)), found.inputs)
 
     def encode(self, params: Mapping[str, object] | KeyInfo) -> int:
         """The key of one declared value for each parameter, selected or not. Values are numbers or names."""
@@ -126,14 +169,15 @@ class KeySet:
         return unpack(self.parameters, number)
 
     def __contains__(self, key: object) -> bool:
-        boxes = self.selection.boxes
+        source = self._source
         try:
-            return bool(boxes.containing(self._point(key)))
+            point = self._point(key)
         except InputError:
             return False
+        return source.holds(point)
 
     def __getitem__(self, index: int) -> int:
-        return self._keys_at([range(self.count())[operator.index(index)]])[0]
+        return self._source.key_at(range(self.count())[operator.index(index)])
 
     def __iter__(self) -> Iterator[int]:
         return chain.from_iterable(self.chunks())

@@ -33,7 +33,7 @@ WORDS = [
 DIRECTIVES = [
     "if", "if A", "ifdef", "ifndef A", "elif", "else", "endif", "define", "define A", "define A A A", "define F(x, y)",
     "define F(...) #", "define F(x, ...) x ##", "undef", "include", 'include "fuzzed.h"', "include <", "pragma",
-    "pragma once", "error", "line", "",
+    "define F(...) __VA_OPT__", "pragma once", "error", "line", "",
 ]  # fmt: skip
 _PIECES = re.compile(rb"\w+|\s+|.", re.S)
 

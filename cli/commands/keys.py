@@ -1,6 +1,7 @@
 """`tilesat keys`: check, count, list, encode and decode the tiling keys of an Ascend C header."""
 
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
@@ -13,7 +14,7 @@ from tilesat.schemas.errors import InputError
 
 if TYPE_CHECKING:
     from tilesat.keysets import KeySet
-    from tilesat.schemas.keys import KeyInfo, KeyReport
+    from tilesat.schemas.keys import Coverage, KeyInfo, KeyReport
 
 Words = list[str] | None
 HeaderPath = Annotated[str, typer.Argument(metavar="HEADER", help="A key header, or its preprocessed @@ form.")]
@@ -58,7 +59,7 @@ def _options(context: typer.Context) -> dict[str, Any]:
     return options | {"tensors": _pairs(context.params["tensors"], "--tensor input0=float16,ND")}
 
 
-def _open(context: typer.Context) -> "KeySet":
+def _open(context: typer.Context, where: Words = None) -> "KeySet":
     """The command's header, with its errors printed. Ends the command if they leave the keys undefined."""
     from tilesat.keysets import keys
 
@@ -69,7 +70,7 @@ def _open(context: typer.Context) -> "KeySet":
         if context.params.get("as_json"):
             print(json.dumps(asdict(keyset.check())))
         raise typer.Exit(Exit.NO)
-    for condition in context.params.get("where") or ():
+    for condition in where or ():
         keyset = keyset.where(condition)
     return keyset
 
@@ -142,7 +143,7 @@ def count(
     as_json: Json = False,
 ) -> None:
     """Count the distinct keys without listing them."""
-    keyset = _open(context)
+    keyset = _open(context, where)
     print(json.dumps({"count": keyset.count()}) if as_json else keyset.count())
     _finish(not keyset.errors)
 
@@ -174,7 +175,7 @@ def list_keys(
     as_json: Json = False,
 ) -> None:
     """Print the distinct keys in decimal, ascending, one a line."""
-    keyset = _open(context)
+    keyset = _open(context, where)
     _print_keys(keyset.chunks(), as_json, limit)
     _finish(not keyset.errors)
 
@@ -194,7 +195,7 @@ def sample(
     as_json: Json = False,
 ) -> None:
     """Draw distinct keys uniformly."""
-    keyset = _open(context)
+    keyset = _open(context, where)
     _print_keys([keyset.sample(n, seed)], as_json)
     _finish(not keyset.errors)
 
@@ -262,3 +263,48 @@ def decode(
     info = keyset.decode(key)
     _print([json.dumps(asdict(info))] if as_json else _explanation(info))
     _finish(info.selected and not keyset.errors)
+
+
+def _input_values(name: str, text: str) -> Iterable[int]:
+    number = r"\s*(-?[0-9]{1,18})\s*"
+    if bounds := re.fullmatch(rf"{number}\.\.{number}", text):
+        return range(int(bounds[1]), int(bounds[2]) + 1)
+    if not all(re.fullmatch(number, word) for word in text.split(",")):
+        raise InputError(f"write the values of {name[:60]} as 1..4096 or 16,32,64, not {text[:60]!r}")
+    return list(map(int, text.split(",")))
+
+
+def _coverage(coverage: "Coverage") -> Iterator[str]:
+    if coverage.status == "covered":
+        yield "covered: every key that the host can produce, as described, has a kernel"
+    elif coverage.status == "unreachable":
+        yield "the host as described can produce no key at all, so nothing is proved; check the conditions"
+    else:
+        inputs = ", ".join(f"{name} = {value}" for name, value in (coverage.inputs or {}).items())
+        yield f"not covered: {f'for {inputs}, ' if inputs else ''}the host can produce"
+        yield from (f"  {name} = {value}, which is not declared" for name, value in (coverage.undeclared or {}).items())
+        yield from _explanation(coverage.witness) if coverage.witness else ()
+
+
+@keys_app.command()
+def cover(
+    context: typer.Context,
+    header: HeaderPath,
+    where: Annotated[Words, typer.Option("--where", metavar="EXPR", help="What the host always keeps true.")] = None,
+    inputs: Annotated[Words, typer.Option("--input", metavar="NAME=LO..HI", help="What the host decides by.")] = None,
+    computed: Annotated[Words, typer.Option("--set", metavar="NAME=EXPR", help="How it computes a parameter.")] = None,
+    time_limit: Annotated[float, typer.Option(metavar="SECONDS", help="Give up after this long.")] = 60.0,
+    defines: Defines = None,
+    include_dirs: Includes = None,
+    template_input: TemplateInput = None,
+    tensors: Tensors = None,
+    deterministic: Mode = None,
+    as_json: Json = False,
+) -> None:
+    """Prove that every key that the host can produce has a kernel, or find one that has none."""
+    ranges = {name: _input_values(name, text) for name, text in _pairs(inputs, "--input NAME=LO..HI").items()}
+    formulas = _pairs(computed, "--set NAME=EXPR")
+    keyset = _open(context)
+    coverage = keyset.cover(*where or (), inputs=ranges, computed=formulas, time_limit=time_limit)
+    _print([json.dumps(asdict(coverage))] if as_json else _coverage(coverage))
+    _finish(coverage.covered and not keyset.errors)

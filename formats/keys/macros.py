@@ -65,7 +65,7 @@ class Expander(Preprocessor):  # type: ignore[misc]
         if isinstance(tokens, str):  # pcpp's own __DATE__, __TIME__ and __PCPP__
             return
         name = tokens[0]
-        if name.type != NAME or name.value == "defined":
+        if name.type != NAME or name.value in ("defined", "__VA_OPT__"):
             raise refusal(name.place, "#define needs a macro name")
         words = [token.value for token in tokens]
         if words[1:2] == ["("] and ")" in words and words[: words.index(")")].count(",") >= MAX_PARAMETERS:

@@ -27,6 +27,11 @@ class Parameter:
     def declared(self) -> str:
         return describe(self.kind, self.values.set)
 
+    @property
+    def codes_ascend(self) -> bool:
+        """Whether a greater value always has a greater code."""
+        return self.kind is not Kind.UINT or self.values.is_ascending
+
     def name_of(self, value: int) -> str | None:
         return name_of(self.kind, value) or self.names.get(value)
 

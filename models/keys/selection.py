@@ -1,5 +1,6 @@
 """The selected keys: a union of boxes, one for each group, which is counted and searched without being listed."""
 
+import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -53,6 +54,20 @@ class Selection:
         """The boxes over field codes, highest field first, so that points are in the order of their keys."""
         coders = [cache(parameter.codes) for parameter in self.parameters]
         return Boxes([code(side) for code, side in zip(coders, box, strict=True)][::-1] for box in self.boxes.boxes)
+
+    def count(self) -> int:
+        return self.boxes.count()
+
+    def holds(self, point: Point) -> bool:
+        return bool(self.boxes.containing(point))
+
+    def sample(self, n: int, seed: int) -> list[int]:
+        count, draw = self.count(), random.Random(seed).randrange
+        ranks: set[int] = set()
+        for bound in range(max(count - n, 0), count):  # Floyd's method: `random.sample` stops at 2^63
+            rank = draw(bound + 1)
+            ranks.add(bound if rank in ranks else rank)
+        return list(map(self.key_at, sorted(ranks)))
 
     def key_at(self, rank: int) -> int:
         """The key that has `rank` smaller ones."""

@@ -38,7 +38,8 @@ class Values:
         return [0, *accumulate(stop - start for start, stop in self.runs)]
 
     @cached_property
-    def _by_value(self) -> list[tuple[int, int, int]]:
+    def by_value(self) -> list[tuple[int, int, int]]:
+        """Each run with the position of its start, by ascending value."""
         return sorted((*run, position) for run, position in zip(self.runs, self._positions, strict=False))
 
     @property
@@ -52,7 +53,7 @@ class Values:
         return next(start for (_, stop), (start, _) in pairwise(sorted(self.runs)) if start < stop)
 
     def position(self, value: int) -> int:
-        start, _, position = self._by_value[bisect_right(self._by_value, value, key=lambda run: run[0]) - 1]
+        start, _, position = self.by_value[bisect_right(self.by_value, value, key=lambda run: run[0]) - 1]
         return position + value - start
 
     def at(self, position: int) -> int:
@@ -64,9 +65,9 @@ class Values:
 
     def _position_runs(self, subset: Intervals) -> Iterator[Run]:
         for low, high in subset.spans():
-            index = bisect_right(self._by_value, low, key=lambda run: run[0]) - 1
+            index = bisect_right(self.by_value, low, key=lambda run: run[0]) - 1
             while low < high:
-                start, stop, position = self._by_value[index]
+                start, stop, position = self.by_value[index]
                 yield position + low - start, position + min(stop, high) - start
                 low, index = stop, index + 1
 

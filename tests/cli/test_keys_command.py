@@ -139,3 +139,21 @@ def test_a_check_imports_no_heavy_library():
     done = subprocess.run([sys.executable, "-c", script, "keys", "check", SOFTMAX], capture_output=True, text=True)
     assert "22 keys" in done.stdout
     assert not {"ortools", "sympy", "numpy", "pyarrow"} & set(done.stdout.split())
+
+
+def test_where_narrows_count_list_and_sample(cli):
+    where = ("--where", "PATH == PATH_SPLIT", "--where", "TAIL")
+    outputs = [cli("keys", command, SOFTMAX, *where).out for command in ("count", "list", "sample")]
+    assert outputs == ["1\n", "17921\n", "17921\n"]
+    assert cli("keys", "list", SOFTMAX, "--where", "TILE > 64", "--json").json == {"keys": []}
+    assert cli("keys", "count", SOFTMAX, "--where", "TILES > 1").status == 2
+
+
+def test_cover_exits_0_only_with_a_proof(cli):
+    host = ("keys", "cover", SOFTMAX, "--input", "n=1..99", "--set", "TILE=16 if n <= 70 else 32")
+    assert cli(*host, "--where", "PATH != PATH_SPLIT").status == 0
+    outcome = cli(*host, "--where", "T == C_DT_FLOAT16", "--json")
+    assert (outcome.status, outcome.json["inputs"], outcome.json["witness"]["params"]["PATH"]) == (1, {"n": 71}, 30)
+    assert cli(*host, "--where", "n > 99").status == 1
+    assert "TILE = 48, which is not declared" in cli(*host[:3], "--input", "n=48,64", "--set", "TILE=n").out
+    assert cli(*host[:3], "--input", "n=1-9").status == 2

@@ -188,7 +188,7 @@ def test_defines_come_as_a_mapping_or_as_words(tmp_path, defines):
     assert list(load(tmp_path, header("$DTYPE_DECL(D, N, ON)", "$DTYPE_SEL(D, N, ON)"), defines)) == [1, 7]
 
 
-@pytest.mark.parametrize("name", ["", "3", "A B", "F(1)", "defined"])
+@pytest.mark.parametrize("name", ["", "3", "A B", "F(1)", "defined", "__VA_OPT__"])
 def test_a_bad_define_is_bad_input(tmp_path, name):
     with pytest.raises(tilesat.InputError, match="cannot define"):
         load(tmp_path, header(), {name: "1"})
