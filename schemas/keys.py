@@ -1,6 +1,6 @@
 """What a template tiling key header says, and the answers about it.
 
-These are tuples and dataclasses, since importing pydantic would take longer than `keys check` does.
+These are tuples and dataclasses, since importing pydantic would take longer than checking a header does.
 """
 
 from collections.abc import Sequence

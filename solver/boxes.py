@@ -249,18 +249,32 @@ class Boxes:
 
     def point(self, rank: int) -> Point:
         """The point that has `rank` points before it."""
-        if not 0 <= rank < self.count():
-            raise IndexError(f"there is no point {rank} among {self.count()}")
-        values, alive = [], self.everything
-        for field in range(self.fields):
-            for start, stop, inside in self.branches(field, alive):
-                each = self.count(field + 1, inside)
-                if rank < (stop - start) * each:
-                    values.append(start + rank // each)
-                    rank, alive = rank % each, inside
-                    break
-                rank -= (stop - start) * each
-        return tuple(values)
+        return self.points([rank])[0]
+
+    def points(self, ranks: Iterable[int]) -> list[Point]:
+        """The points of many ranks, ascending, found in one walk."""
+        ordered = sorted(ranks)
+        for rank in ordered[:1] + ordered[-1:]:
+            if not 0 <= rank < self.count():
+                raise IndexError(f"there is no point {rank} among {self.count()}")
+        return self._points(0, self.everything, ordered)
+
+    def _points(self, field: int, alive: int, ranks: list[int]) -> list[Point]:
+        if field == self.fields or not ranks:
+            return [()] * len(ranks)
+        found: list[Point] = []
+        before = 0
+        for start, stop, inside in self.branches(field, alive):
+            each = self.count(field + 1, inside)
+            end = bisect_left(ranks, before + (stop - start) * each)
+            steps = [divmod(rank - before, each) for rank in ranks[len(found) : end]]
+            rests = sorted({rest for _, rest in steps})
+            tails = dict(zip(rests, self._points(field + 1, inside, rests), strict=True))
+            found += [(start + step, *tails[rest]) for step, rest in steps]
+            if end == len(ranks):
+                break
+            before += (stop - start) * each
+        return found
 
     def nearest(self, point: Sequence[int], ordered: bool = True) -> Iterator[Neighbour]:
         """Every box, by how many fields must change to enter it, then, if values are `ordered`, by how far."""

@@ -85,6 +85,7 @@ def is_selected(model: Model, selection: Selection) -> Value:
 
 def key_model(selection: Selection) -> Model:
     """The highest field is chosen first, so rows are listed in the order of their keys."""
+    selection.count()  # refuses groups so tangled that the diagram would run out of memory
     model = Model("keys")
     for parameter in reversed(selection.parameters):
         add_parameter(model, parameter)

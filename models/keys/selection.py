@@ -67,12 +67,14 @@ class Selection:
         for bound in range(max(count - n, 0), count):  # Floyd's method: `random.sample` stops at 2^63
             rank = draw(bound + 1)
             ranks.add(bound if rank in ranks else rank)
-        return list(map(self.key_at, sorted(ranks)))
+        return list(map(self._key, self._coded.points(ranks)))
 
     def key_at(self, rank: int) -> int:
         """The key that has `rank` smaller ones."""
-        codes = self._coded.point(rank)[::-1]
-        return sum(code << parameter.offset for parameter, code in zip(self.parameters, codes, strict=True))
+        return self._key(self._coded.point(rank))
+
+    def _key(self, codes: Point) -> int:
+        return sum(code << parameter.offset for parameter, code in zip(self.parameters, codes[::-1], strict=True))
 
     def chunks(self) -> Iterator[list[int]]:
         """The distinct keys, ascending, in lists of bounded length."""

@@ -37,6 +37,7 @@ def test_count_rank_and_membership_agree_with_listing(sides):
     union, points = build(sides), sorted({point for box in sides for point in product(*box)})
     assert union.count() == len(points)
     assert [union.point(rank) for rank in range(len(points))] == points
+    assert union.points(reversed(range(0, len(points), 2))) == points[::2]
     for point in product(VALUES[::2], repeat=union.fields):
         assert union.rank(point) == sum(other < point for other in points)
         assert union.containing(point) == [i for i, box in enumerate(sides) if point in set(product(*box))]
