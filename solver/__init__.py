@@ -1,1 +1,3 @@
 """Expressions, `Model` and the engines. Knows no operator and no chip by name."""
+
+DEFAULT_SECONDS = 60.0  # the time limit of a search

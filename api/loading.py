@@ -1,0 +1,82 @@
+"""Finds operators and chips by name or path, and builds the space of a problem."""
+
+import runpy
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tilesat.chips import ChipChoice, find_chip
+from tilesat.formats.dialects import dialect_of
+from tilesat.formats.files import StrPath
+from tilesat.models import registry
+from tilesat.models.operator import Instance, Operator
+from tilesat.schemas.base import fold
+from tilesat.schemas.errors import InputError
+from tilesat.solver.model import Model
+from tilesat.spaces import Space
+
+OperatorChoice = Operator | StrPath
+
+
+def space(
+    op: OperatorChoice | Model, /, *, chip: ChipChoice | None = None, rules: str = "default", **problem: Any
+) -> Space:
+    """The tilings of one problem.
+
+    Parameters
+    ----------
+    op
+        An operator's name, the path of its file, or a `Model` of your own.
+    chip
+        A name, the path of a platform file, or the result of `tilesat.chip`. Each operator has a default.
+    rules
+        The rule set, which chooses the search conventions.
+    problem
+        The problem's fields, which `describe` lists.
+    """
+    if isinstance(op, Model):
+        if problem or chip:
+            raise InputError("a Model already holds its problem and its capacities; give neither a problem nor a chip")
+        return Space(op, rules)
+    return Space(instantiate(operator(op), problem, chip), rules)
+
+
+def operators() -> list[str]:
+    """The names of the built-in operators."""
+    return sorted(registry.modules())
+
+
+def operator(choice: OperatorChoice) -> Operator:
+    """A built-in operator by name, or the operator of a file."""
+    if isinstance(choice, Operator):
+        return choice
+    path = Path(choice)
+    if path.suffix.lower() in _FILE_READERS:
+        return _FILE_READERS[path.suffix.lower()](path)
+    return registry.built_in(str(choice))
+
+
+def instantiate(op: Operator, problem: Mapping[str, Any], chip: ChipChoice | None = None) -> Instance:
+    parsed = op.problem.parse(dialect_of(op).read_problem(op, problem), f"problem of {op.name}")
+    device = find_chip(chip or op.default_chip, op.catalogue)
+    return Instance(op, parsed, device, op.build(parsed, device))
+
+
+def overridden(problem: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """The problem with `changes` in place of its own fields, however each is spelt."""
+    changed = set(map(fold, changes))
+    return {name: value for name, value in problem.items() if fold(name) not in changed} | dict(changes)
+
+
+def _run_python_file(path: Path) -> Operator:
+    """A user's own operator. The file is a program, and is run as one."""
+    try:
+        defined = runpy.run_path(str(path)).get("OPERATOR")
+    except Exception as error:
+        raise InputError(f"{path}: {type(error).__name__}: {error}") from error
+    if not isinstance(defined, Operator):
+        raise InputError(f"{path} must define OPERATOR = tilesat.Operator(...)")
+    return defined
+
+
+_FILE_READERS = {".py": _run_python_file}

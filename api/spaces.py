@@ -1,0 +1,284 @@
+"""`Space`: the tilings of one problem, and every question that can be asked of them."""
+
+import copy
+import functools
+import math
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self, get_args
+
+import numpy as np
+
+from tilesat.formats.dialects import dialect_of
+from tilesat.formats.files import StrPath
+from tilesat.models.operator import Instance, Operator
+from tilesat.schemas.base import resolve_keys, resolve_name
+from tilesat.schemas.errors import InputError, LimitError
+from tilesat.schemas.results import RuleKind, Solution, SolveResult, Status, Tiling, Verdict
+from tilesat.solver import DEFAULT_SECONDS, explain, progress, repair
+from tilesat.solver.expr import Expr, Value
+from tilesat.solver.judge import Judge
+from tilesat.solver.model import Model, Rule
+from tilesat.solver.optimize import Clock, Engine, optimize
+from tilesat.solver.parse import parse
+from tilesat.solver.question import Question
+from tilesat.solver.rows import Rows
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from tilesat.verdicts import Verdicts
+
+ListingEngine = Literal["diagram", "cp-sat"]
+BATCH_ROWS = 2**16
+MAX_TOP, MAX_SAMPLE = 10_000, 10**7
+
+
+class Space:
+    """The tilings of a model under one rule set. A space never changes: `fix` and `where` return a narrower one."""
+
+    def __init__(self, source: Model | Instance, rules: str = "default") -> None:
+        self.instance = source if isinstance(source, Instance) else Instance.of(source)
+        self.model = self.instance.model
+        self.rules = resolve_name("rule set", rules, self.model.rule_sets)
+        self.narrowing: tuple[Rule, ...] = ()
+        self._searched = self.instance.searched_model(self.rules)
+
+    @property
+    def operator(self) -> Operator:
+        return self.instance.operator
+
+    @property
+    def fields(self) -> list[str]:
+        """The names of a tiling's fields, in order."""
+        return list(self.model.fields)
+
+    def __repr__(self) -> str:
+        chip = f" on {self.instance.chip.name}" if self.instance.chip else ""
+        return f"<Space of {self.operator.name}{chip}: {', '.join(self.fields)}>"
+
+    def fix(self, /, **values: Any) -> Self:
+        """The tilings in which these fields have these values."""
+        space = self
+        for name, code in self.codes(values).items():
+            field = self.model.fields[name]
+            why = f"the values of {name} are {field.listed()}" if name in self.model.variables else ""
+            space = space._narrowed(
+                Rule(f"fix {name}={field.decode(code)}", field.expr == code, RuleKind.CONVENTION, why)
+            )
+        return space
+
+    def where(self, condition: str | Expr) -> Self:
+        """The tilings that meet a condition over the fields, the problem's sizes and the model's named formulas."""
+        holds = parse(condition, self.model.names, "where") if isinstance(condition, str) else condition
+        return self._narrowed(Rule(f"where {condition}", holds, RuleKind.CONVENTION))
+
+    def _narrowed(self, rule: Rule) -> Self:
+        space = copy.copy(self)
+        space.__dict__.pop("_rows", None)
+        space.narrowing = (*self.narrowing, rule)
+        return space
+
+    def question(self, keys: Sequence[Value] = ()) -> Question:
+        """The space as the engines take it."""
+        return Question(self._searched, self._searched_rules(), keys)
+
+    def _searched_rules(self) -> list[Rule]:
+        return [*self._searched.rules(self.rules), *self.narrowing]
+
+    @functools.cached_property
+    def _rows(self) -> Rows:
+        return Rows(self._searched, self.question())
+
+    def count(self) -> int:
+        """The number of tilings, found without listing them."""
+        return self._rows.diagram.count()
+
+    def __getitem__(self, position: int) -> Tiling:
+        """The tiling at this position of the listing."""
+        return self._rows.tilings(self._rows.diagram.rows([range(self.count())[position]]))[0]
+
+    def __iter__(self) -> Iterator[Tiling]:
+        for columns in self._rows.diagram.batches(2**10):
+            yield from self._rows.tilings(columns)
+
+    def sample(self, n: int, seed: int | None = None) -> list[Tiling]:
+        """`n` different tilings, drawn uniformly; all of them if there are fewer."""
+        return self._rows.tilings(self._draw(n, seed))
+
+    def sample_batch(self, n: int, seed: int | None = None) -> "pa.RecordBatch":
+        """The same tilings as `sample`, as columns."""
+        return self._rows.batch(self._draw(n, seed))
+
+    def _draw(self, n: int, seed: int | None) -> list[np.ndarray]:
+        _check_range("the sample size", n, 0, MAX_SAMPLE)
+        generator, count = random.Random(seed), self.count()
+        if count < 2**62:
+            return self._rows.diagram.rows(generator.sample(range(count), min(n, count)))
+        ranks: dict[int, None] = {}  # `random.sample` takes no range this long
+        while len(ranks) < n:
+            ranks[generator.randrange(count)] = None
+        return self._rows.diagram.rows(list(ranks))
+
+    @property
+    def schema(self) -> "pa.Schema":
+        """The columns of `batches`."""
+        return self._rows.schema
+
+    def batches(
+        self, size: int = BATCH_ROWS, *, start: int = 0, limit: int | None = None, engine: ListingEngine = "diagram"
+    ) -> Iterator["pa.RecordBatch"]:
+        """At most `limit` tilings from position `start` on, at most `size` at a time, one column per field.
+
+        The diagram lists in the order of the variables. CP-SAT, its slow cross-check, lists in no set order.
+        """
+        _check_range("the batch size", size, 1, 2**24)
+        _check_range("start", start, 0, math.inf)
+        _check_range("the limit", limit or 0, 0, math.inf)
+        rows, left = self._rows, math.inf if limit is None else limit
+        size = int(max(min(size, left), 1))
+        by_diagram = resolve_name("engine", engine, get_args(ListingEngine)) == "diagram"
+        total = min(self.count() - start, left) if by_diagram and rows.diagram.is_whole else limit
+        done = 0
+        for columns in rows.diagram.batches(size, start) if by_diagram else rows.by_cpsat(size, start):
+            batch = rows.batch(columns).slice(0, int(min(left - done, size)))
+            done += len(batch)
+            progress.report("listing", done, total)
+            yield batch
+            if done >= left:
+                return
+
+    def write(
+        self, path: StrPath, *, start: int = 0, limit: int | None = None, engine: ListingEngine = "diagram"
+    ) -> int:
+        """Writes the tilings as `.csv`, `.jsonl` or `.parquet`, whole or not at all, and returns their number."""
+        from tilesat.formats.table_writer import write_table
+
+        return write_table(path, self.schema, self.batches(start=start, limit=limit, engine=engine))
+
+    def solve(self, top: int = 1, time_limit: float = DEFAULT_SECONDS, engine: Engine = "auto") -> SolveResult:
+        """The `top` cheapest tilings. The status is `optimal` only with a proof that no other is cheaper."""
+        _check_range("top", top, 1, MAX_TOP)
+        clock, model = _clock(time_limit), self._searched
+        chosen: Any = resolve_name("engine", engine, get_args(Engine))
+        question = self.question(model.objectives)
+        best = optimize(question, clock, top, chosen)
+        status = _STATUS[best.proved, bool(best.points)]
+        conflict = explain.conflict(model, self._searched_rules(), clock, chosen) if status is Status.INFEASIBLE else []
+        subject = self.subject()
+        if omitted := [rule.name for rule in model.rules("legal") if rule.name in model.rule_sets[self.rules][1]]:
+            subject["notes"].append(
+                f"Rule set {self.rules} omits {', '.join(omitted)}: verify these tilings before use."
+            )
+        return SolveResult(
+            **subject,
+            status=status,
+            lower_bound=best.bound,
+            solutions=[self._judge(question.codes(point), model).solution() for point in best.points],
+            conflict=[rule.name for rule in conflict],
+            reasons=explain.reasons(model, conflict, clock) if status is Status.INFEASIBLE else [],
+            seconds=clock.elapsed,
+        )
+
+    def codes(self, tiling: Mapping[str, Any]) -> dict[str, int]:
+        """A tiling as users write it, as the integer that each field holds."""
+        if not isinstance(tiling, Mapping):
+            raise InputError(f"a tiling maps field names to values, but got {str(tiling)[:60]!r}")
+        flat = dialect_of(self.operator).read_tiling(self.instance, tiling)
+        fields = self.model.fields
+        named = resolve_keys("tiling field", flat, [*fields, *self.model.ignored])
+        return {name: fields[name].encode(value) for name, value in named.items() if name in fields}
+
+    def verify(self, tiling: Mapping[str, Any], *, time_limit: float = DEFAULT_SECONDS, repair: bool = True) -> Verdict:
+        """Judges a tiling by every hardware and kernel rule, whatever the rule set. Missing fields are solved for."""
+        return self.verify_codes(self.codes(tiling), time_limit=time_limit, repair=repair)
+
+    def verify_table(self, table: Any) -> "Verdicts":
+        """Judges every row of an Arrow table, a data frame or a mapping from fields to columns."""
+        from tilesat.verdicts import verify_table
+
+        return verify_table(self, table)
+
+    def verify_codes(
+        self, given: dict[str, int], *, time_limit: float = DEFAULT_SECONDS, repair: bool = True
+    ) -> Verdict:
+        clock, rules = _clock(time_limit), [*self.model.rules(), *self.narrowing]
+        judge = self._judge(given if self.model.is_settled_by(given, rules) else self._complete(given, clock))
+        broken = judge.broken(rules)
+        violations = [judge.violation(rule) for rule in broken if rule.kind != RuleKind.CONVENTION]
+        is_meaningful = not any(rule.gate for rule in broken)
+        subject, nearest = self.subject(), None
+        try:
+            nearest = self._nearest(given, clock) if violations and repair else None
+        except LimitError as error:
+            subject["notes"].append(f"There is no repair: {error}.")
+        return Verdict(
+            **subject,
+            legal=not violations,
+            tiling=judge.tiling(),
+            completed=[name for name in self.fields if name not in given],
+            violations=violations,
+            warnings=[judge.violation(rule) for rule in broken if rule.kind == RuleKind.CONVENTION],
+            cost=judge.cost() if is_meaningful else None,
+            usage=judge.usage() if is_meaningful else {},
+            repair=nearest,
+        )
+
+    def _complete(self, given: dict[str, int], clock: Clock) -> dict[str, int]:
+        legal = self.model.rules("legal")
+        for rules in [[*legal, *self.narrowing]] + [legal] * bool(self.narrowing):
+            if (codes := repair.complete(self.model, rules, given, clock)) is not None:
+                return codes
+        return repair.least_broken(self.model, legal, given, clock)
+
+    def repair(self, tiling: Mapping[str, Any], *, time_limit: float = DEFAULT_SECONDS) -> Solution | None:
+        """The nearest legal tiling, or None if there is none.
+
+        It changes the fewest of the given fields, then by the least sum of relative changes, and then costs least.
+        """
+        return self._nearest(self.codes(tiling), _clock(time_limit))
+
+    def _nearest(self, given: dict[str, int], clock: Clock) -> Solution | None:
+        codes = repair.nearest(self.model, [*self.model.rules("legal"), *self.narrowing], given, clock)
+        return None if codes is None else self._judge(codes).solution()
+
+    def emit(self, name: str, solutions: Sequence[Solution]) -> str:
+        """The solutions as text to paste, such as `cpp`. `describe` lists the forms of each operator."""
+        emitters = dialect_of(self.operator).emitters(self.operator)
+        return emitters[resolve_name(f"output form of {self.operator.name}", name, emitters)](self.instance, solutions)
+
+    def _judge(self, codes: Mapping[str, int], model: Model | None = None) -> Judge:
+        return Judge(model or self.model, codes, self.instance.chip and self.instance.chip.freq_mhz)
+
+    def subject(self) -> dict[str, Any]:
+        """What every answer says of itself."""
+        instance = self.instance
+        return {
+            "op": self.operator.name,
+            "chip": instance.chip and instance.chip.name,
+            "problem": instance.problem.model_dump(mode="json"),
+            "rules": self.rules,
+            "footprints": "estimated" if self.model.estimated else "exact",
+            "calibrated": self.model.calibrated,
+            "notes": list(self.model.notes),
+        }
+
+
+_STATUS = {
+    (True, True): Status.OPTIMAL,
+    (True, False): Status.INFEASIBLE,
+    (False, True): Status.FEASIBLE,
+    (False, False): Status.UNKNOWN,
+}
+
+
+def _clock(seconds: float) -> Clock:
+    if not isinstance(seconds, int | float) or not seconds > 0:
+        raise InputError(f"the time limit must be a positive number of seconds, not {seconds!r}")
+    return Clock(seconds)
+
+
+def _check_range(what: str, value: int, least: int, most: float) -> None:
+    if not isinstance(value, int | np.integer) or not least <= value <= most:
+        allowed = f"at least {least}" if most == math.inf else f"in {least}..{most}"
+        raise InputError(f"{what} must be a whole number {allowed}, not {value!r}")

@@ -1,0 +1,238 @@
+"""Verifies many tilings at once: a table in memory, or a file whose rows may bring their own problems."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from tilesat.chips import ChipChoice
+from tilesat.formats.cases import REMARKS, read_case
+from tilesat.formats.dialects import dialect_of
+from tilesat.formats.files import StrPath
+from tilesat.formats.tables import is_sheet, read_objects, read_sheet
+from tilesat.loading import OperatorChoice, instantiate, operator, overridden, space
+from tilesat.models.operator import Operator
+from tilesat.schemas.base import fold, resolve_keys
+from tilesat.schemas.cases import Case
+from tilesat.schemas.errors import InputError
+from tilesat.schemas.results import RowVerdict, RuleKind, TableVerdict, Verdict
+from tilesat.solver import DEFAULT_SECONDS, progress
+from tilesat.solver.fields import Field
+from tilesat.solver.judge_table import judge_table
+from tilesat.spaces import Space
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+DETAILED_ROWS = 5
+RowSource = Callable[[int], tuple[Space, dict[str, int]]]
+OpenSpace = Callable[[Mapping[str, Any], str | None], Space]  # from a row's problem and chip
+
+
+class _Outcome(NamedTuple):
+    legal: bool | None
+    broken_rules: tuple[str, ...] = ()
+    broken_conventions: tuple[str, ...] = ()
+    unsupported: str | None = None
+
+
+class Verdicts:
+    """The verdict on each row of a table. Index it or iterate over it for a `RowVerdict`."""
+
+    def __init__(self, op: str, count: int, place: Callable[[int], str], source: RowSource, seconds: float) -> None:
+        self._op, self._place, self._source, self._seconds = op, place, source, seconds
+        self._outcomes: dict[_Outcome, int] = {}  # few are distinct, so each row holds only a number
+        self._outcome_of = np.zeros(count, np.int32)
+        self._cycles = np.full(count, None, object)
+
+    def __len__(self) -> int:
+        return len(self._cycles)
+
+    def __iter__(self) -> Iterator[RowVerdict]:
+        return (RowVerdict(**row) for row in self.records())
+
+    def __getitem__(self, row: int) -> RowVerdict:
+        outcome: dict[str, Any] = list(self._outcomes)[self._outcome_of[row]]._asdict()
+        return RowVerdict(place=self._place(range(len(self))[row]), cycles=self._cycles[row], **outcome)
+
+    def records(self) -> Iterator[dict[str, Any]]:
+        outcomes = [outcome._asdict() for outcome in self._outcomes]
+        for row, (number, cycles) in enumerate(zip(self._outcome_of.tolist(), self._cycles, strict=True)):
+            yield {"place": self._place(row), **outcomes[number], "cycles": cycles}
+
+    def explain(self, row: int) -> Verdict:
+        """The full verdict on one row, with its repair."""
+        space, codes = self._source(row)
+        return space.verify_codes(codes, time_limit=self._seconds)
+
+    def summary(self, detailed: int = DETAILED_ROWS) -> TableVerdict:
+        """The counts, with the full verdicts of the first illegal rows."""
+        counts = dict(zip(self._outcomes, np.bincount(self._outcome_of).tolist(), strict=True))
+        broken: Counter[str] = Counter()
+        for outcome, count in counts.items():
+            broken.update(dict.fromkeys(outcome.broken_rules, count))
+        illegal = np.flatnonzero(np.array([outcome.legal is False for outcome in counts], bool)[self._outcome_of])
+        return TableVerdict(
+            op=self._op,
+            legal=all(outcome.legal for outcome in counts),
+            count=len(self),
+            illegal=len(illegal),
+            unsupported={o.unsupported: count for o, count in counts.items() if o.unsupported},
+            broken=dict(broken.most_common()),
+            details={self._place(row): self.explain(row) for row in illegal[:detailed].tolist()},
+        )
+
+    def to_arrow(self) -> "pa.Table":
+        """One row per verdict. Rule names are joined by spaces, and cycles past 64 bits are left empty."""
+        import pyarrow as pa
+
+        def spread(values: list[Any], kind: Any) -> Any:
+            return pa.array(values, kind).take(self._outcome_of)
+
+        outcomes = list(self._outcomes)
+        columns = {
+            "place": pa.array(map(self._place, range(len(self))), pa.string()),
+            "legal": spread([outcome.legal for outcome in outcomes], pa.bool_()),
+            "broken_rules": spread([" ".join(outcome.broken_rules) for outcome in outcomes], pa.string()),
+            "broken_conventions": spread([" ".join(outcome.broken_conventions) for outcome in outcomes], pa.string()),
+            "cycles": pa.array([c if c is None or abs(c) < 2**63 else None for c in self._cycles], pa.int64()),
+            "unsupported": spread([outcome.unsupported for outcome in outcomes], pa.string()),
+        }
+        return pa.table(columns)
+
+    def _number(self, outcome: _Outcome) -> int:
+        return self._outcomes.setdefault(outcome, len(self._outcomes))
+
+    def _judge(self, space: Space, rows: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
+        """Records the verdicts on rows that give the same fields."""
+        rules = [*space.model.rules(), *space.narrowing]
+        if not space.model.is_settled_by(columns, rules):
+            return self._complete_each(space, rows, columns)
+        judged = judge_table(space.model, rules, columns, len(rows))
+        self._cycles[rows[judged.priced]] = judged.cycles[judged.priced].astype(object)
+        numbers = []
+        for pattern in judged.patterns:
+            broken = [rule for rule, is_broken in zip(rules, pattern, strict=True) if is_broken]
+            faults = tuple(rule.name for rule in broken if rule.kind != RuleKind.CONVENTION)
+            numbers.append(
+                self._number(_Outcome(not faults, faults, tuple(r.name for r in broken if r.name not in faults)))
+            )
+        self._outcome_of[rows] = np.array(numbers)[judged.pattern_of]
+        return None
+
+    def _complete_each(self, space: Space, rows: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
+        for index, row in enumerate(rows):
+            with progress.listening(None):
+                verdict = space.verify_codes(
+                    {name: int(column[index]) for name, column in columns.items()},
+                    time_limit=self._seconds,
+                    repair=False,
+                )
+            progress.report("verifying", row, len(self))
+            faults, warnings = (tuple(found.rule for found in kind) for kind in (verdict.violations, verdict.warnings))
+            self._outcome_of[row] = self._number(_Outcome(verdict.legal, faults, warnings))
+            self._cycles[row] = verdict.cost and verdict.cost.cycles
+
+
+def verify_table(
+    space: Space, table: Any, place: Callable[[int], str] = "row {}".format, seconds: float = DEFAULT_SECONDS
+) -> Verdicts:
+    import pyarrow as pa
+
+    try:
+        table = pa.table(table)
+    except (TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"a table of tilings has one column of values per field: {error}") from None
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    fields = space.model.fields
+    named = resolve_keys("tiling field", columns, [*fields, *space.model.ignored])
+    codes = {name: _encode(fields[name], column, place) for name, column in named.items() if name in fields}
+    verdicts = Verdicts(
+        space.operator.name,
+        len(table),
+        place,
+        lambda row: (space, {name: int(column[row]) for name, column in codes.items()}),
+        seconds,
+    )
+    if len(table):
+        verdicts._judge(space, np.arange(len(table)), codes)
+    return verdicts
+
+
+def _encode(field: Field, column: Any, place: Callable[[int], str]) -> np.ndarray:
+    """Reads each distinct value once."""
+    encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
+    numbers, codes = np.from_dlpack(encoded.indices), []
+    for number, value in enumerate(encoded.dictionary.to_pylist()):
+        try:
+            codes.append(field.encode(value))
+        except InputError as error:
+            raise InputError(f"{place(int(np.argmax(numbers == number)))}: {error}") from None
+    return np.array(codes, np.int64).take(numbers)
+
+
+def verify_file(op: OperatorChoice, path: StrPath, /, *, chip: ChipChoice | None = None, **problem: Any) -> Verdicts:
+    """Verifies each row of a CSV, JSON Lines or Parquet table, or of a vendor's file such as a tuning bank.
+
+    A row may state its own problem and chip. What is given here takes the place of what rows state.
+    """
+    found = operator(op)
+    return verify_cases(
+        found, path, lambda own, own_chip: space(found, chip=chip or own_chip, **overridden(own, problem))
+    )
+
+
+def verify_cases(op: Operator, path: StrPath, open_space: OpenSpace, seconds: float = DEFAULT_SECONDS) -> Verdicts:
+    cases = dialect_of(op).read_cases(op, Path(path))
+    if cases is None and is_sheet(path):
+        fields = instantiate(op, op.example).model.fields
+        sheet = read_sheet(path, [*fields, *op.problem.model_fields])
+        table = sheet.table.drop_columns([name for name in sheet.table.column_names if fold(name) in REMARKS])
+        is_flat = {*map(fold, table.column_names)} <= {*map(fold, fields)} and table.num_columns and len(table)
+        if is_flat and not any(column.null_count for column in table.columns):
+            return verify_table(open_space({}, None), table, sheet.place, seconds)
+        cases = [read_case(op, place, row) for place, row in sheet.rows()]
+    elif cases is None:
+        cases = [read_case(op, place, row) for place, row in read_objects(path)]
+    if not cases:
+        raise InputError(f"{path} holds no tilings")
+    return _verify_cases(op, cases, open_space, seconds)
+
+
+def _verify_cases(op: Operator, cases: Sequence[Case], open_space: OpenSpace, seconds: float) -> Verdicts:
+    def source(row: int) -> tuple[Space, dict[str, int]]:
+        space = open_space(cases[row].problem, cases[row].chip)
+        return space, space.codes(cases[row].tiling)
+
+    verdicts = Verdicts(op.name, len(cases), lambda row: cases[row].place, source, seconds)
+    by_problem: dict[str, list[int]] = {}
+    for row, case in enumerate(cases):
+        if case.unsupported:
+            verdicts._outcome_of[row] = verdicts._number(_Outcome(None, unsupported=case.unsupported))
+        else:
+            by_problem.setdefault(json.dumps([case.problem, case.chip], default=str), []).append(row)
+    for rows in by_problem.values():
+        with _at(cases[rows[0]].place):
+            space = open_space(cases[rows[0]].problem, cases[rows[0]].chip)
+        by_fields: dict[tuple[str, ...], list[tuple[int, ...]]] = {}
+        for row in rows:
+            with _at(cases[row].place):
+                codes = space.codes(cases[row].tiling)
+            by_fields.setdefault(tuple(codes), []).append((row, *codes.values()))
+        for names, entries in by_fields.items():
+            numbers, *columns = np.array(entries, np.int64).T
+            verdicts._judge(space, numbers, dict(zip(names, columns, strict=True)))
+        progress.report("verifying", rows[0], len(cases))
+    return verdicts
+
+
+@contextmanager
+def _at(place: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None

@@ -1,0 +1,65 @@
+"""`tilesat verify`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tilesat.cli.options import Output, Request, TimeLimit, with_request
+from tilesat.cli.status import Exit
+from tilesat.schemas.errors import InputError
+from tilesat.solver import DEFAULT_SECONDS
+
+
+def register(app: typer.Typer) -> None:
+    app.command("verify")(with_request(verify))
+
+
+def verify(
+    request: Request,
+    tiling: Annotated[
+        list[str],
+        typer.Option("--tiling", metavar="FILE|FIELD=VALUE,...", help="A tiling, a table of them, or a tuning bank."),
+    ],
+    output: Output = None,
+    time_limit: TimeLimit = DEFAULT_SECONDS,
+) -> Exit:
+    """Say whether a tiling is legal, why not, and what is nearest."""
+    from tilesat.cli import display
+    from tilesat.formats.words import read_words
+
+    is_typed = "=" in tiling[0] or tiling[0].lstrip().startswith("{")
+    if len(tiling) == 1 and (not is_typed or (len(tiling[0]) < 255 and Path(tiling[0]).is_file())):
+        return _verify_file(request, tiling[0], output, time_limit)
+    if output:
+        raise InputError("-o writes the verdicts on a file of tilings; for one tiling use --json")
+    verdict = request.space().verify(read_words(tiling, "--tiling"), time_limit=time_limit)
+    (display.print_json if request.json else display.show_verdict)(verdict)
+    return Exit.YES if verdict.legal else Exit.NO
+
+
+def _verify_file(request: Request, path: str, output: str | None, time_limit: float) -> Exit:
+    from tilesat.cli import display
+    from tilesat.verdicts import verify_cases
+
+    if output and Path(output).resolve() == Path(path).resolve():
+        raise InputError(f"-o {output} would overwrite the tilings; choose another name")
+    verdicts = verify_cases(request.operator, path, request.space, time_limit)
+    if output:
+        from tilesat.formats.table_writer import write_table
+
+        table = verdicts.to_arrow()
+        write_table(output, table.schema, table.to_batches())
+    if len(verdicts) == 1 and not verdicts[0].unsupported:
+        verdict = verdicts.explain(0)
+        if request.json:
+            display.print_json(verdict.model_dump(mode="json") | {"rows": list(verdicts.records())})
+        else:
+            display.show_verdict(verdict)
+        return Exit.YES if verdict.legal else Exit.NO
+    summary = verdicts.summary()
+    if request.json:
+        display.print_json(summary.model_dump(mode="json") | ({} if output else {"rows": list(verdicts.records())}))
+    else:
+        display.show_table_verdict(summary)
+    return Exit.YES if summary.legal else Exit.NO

@@ -1,0 +1,174 @@
+"""Prints results for people."""
+
+import json
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from tilesat.cli.progress import clear_progress
+from tilesat.schemas.results import Cost, Solution, SolveResult, Status, Subject, TableVerdict, Tiling, Usage, Verdict
+
+_BAR_WIDTH = 20
+_MOST_COLUMNS = 6
+_HEADLINES = {
+    Status.OPTIMAL: "optimal: proved for this model",
+    Status.FEASIBLE: "feasible: the time ran out before a proof",
+    Status.INFEASIBLE: "infeasible: no tiling in this space meets every rule",
+    Status.UNKNOWN: "unknown: the time ran out before any tiling was found; raise --time-limit",
+}
+
+
+def say(text: str = "") -> None:
+    clear_progress()
+    print(text)
+
+
+def print_json(value: BaseModel | Mapping[str, Any]) -> None:
+    say(value.model_dump_json() if isinstance(value, BaseModel) else json.dumps(value))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, right: Iterable[int] = ()) -> None:
+    """Cells are printed as they are: users' text is never read as markup."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    aligned = set(right)
+    columns = [
+        Column(Text(title), justify="right" if i in aligned else "left", overflow="fold")
+        for i, title in enumerate(header)
+    ]
+    table = Table(*columns, box=None, pad_edge=False, header_style="bold")
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else Text(word(cell)) for cell in row))
+    say()
+    Console(width=None if sys.stdout.isatty() else 160).print(table)
+
+
+def word(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def words(tiling: Tiling) -> str:
+    """A tiling as `--tiling` takes it."""
+    return ",".join(f"{name}={word(value)}" for name, value in tiling.items())
+
+
+def show_solve(result: SolveResult) -> None:
+    say(f"{_title(result)}: {_HEADLINES[result.status]}")
+    if result.status is Status.FEASIBLE and result.lower_bound is not None:
+        say(f"No tiling takes fewer than {result.lower_bound:,} cycles.")
+    if result.conflict:
+        say(f"These rules conflict: {', '.join(result.conflict)}")
+    for reason in result.reasons:
+        say(f"  {reason.rule}: {reason.message}")
+    if result.solutions:
+        _show_tilings(result.solutions)
+        _show_figures(result.solutions[0].usage, result.solutions[0].cost)
+    _show_trust(result, bool(result.solutions and result.solutions[0].cost))
+
+
+def show_verdict(verdict: Verdict) -> None:
+    say(f"{_title(verdict)}: {'legal' if verdict.legal else 'illegal'}")
+    _show_violations(verdict)
+    for warning in verdict.warnings:
+        say(f"  warning: {warning.rule} ({warning.kind}): {warning.message}")
+    rows = [(name, value, "completed" if name in verdict.completed else "") for name, value in verdict.tiling.items()]
+    print_table(["field", "value", ""], rows, right=[1])
+    _show_figures(verdict.usage, verdict.cost if verdict.legal else None)
+    if not verdict.legal:
+        say()
+        _show_repair(verdict, "")
+    _show_trust(verdict, verdict.legal and verdict.cost is not None)
+
+
+def show_table_verdict(summary: TableVerdict) -> None:
+    unsupported = sum(summary.unsupported.values())
+    legal = summary.count - summary.illegal - unsupported
+    say(f"{summary.op}: {legal:,} of {summary.count:,} tilings are legal")
+    for reason, count in summary.unsupported.items():
+        say(f"  {count:,} not judged: {reason}")
+    if summary.broken:
+        print_table(["broken rule", "rows"], summary.broken.items(), right=[1])
+    for place, verdict in summary.details.items():
+        say(f"\n{place}: illegal on {verdict.chip}")
+        _show_violations(verdict)
+        _show_repair(verdict, "  ")
+    if summary.illegal > len(summary.details):
+        say(f"\n{summary.illegal - len(summary.details):,} more are illegal; -o FILE or --json gives every row.")
+
+
+def _title(subject: Subject) -> str:
+    return f"{subject.op} on {subject.chip}" if subject.chip else subject.op
+
+
+def _show_violations(verdict: Verdict) -> None:
+    for violation in verdict.violations:
+        say(f"  {violation.rule} ({violation.kind}): {violation.message}")
+
+
+def _show_repair(verdict: Verdict, indent: str) -> None:
+    if verdict.repair is None:
+        say(f"{indent}No legal tiling was found; `tilesat solve` says why.")
+        return
+    tiling, given = verdict.repair.tiling, verdict.tiling.keys() - verdict.completed
+    changes = [
+        f"{name} {word(verdict.tiling[name])} -> {word(value)}"
+        for name, value in tiling.items()
+        if name in given and value != verdict.tiling[name]
+    ]
+    cost = f" ({_time(verdict.repair.cost)})" if verdict.repair.cost else ""
+    say(f"{indent}Nearest legal tiling: {', '.join(changes)}{cost}")
+    say(f"{indent}  {words(tiling)}")
+
+
+def _show_tilings(solutions: Sequence[Solution]) -> None:
+    """A column per tiling, or for many a row each, with only the fields that differ."""
+    cells = [
+        {**s.tiling, **({"cycles": f"{s.cost.cycles:,}"} if s.cost and len(solutions) > 1 else {})} for s in solutions
+    ]
+    shown = cells if len(cells) <= _MOST_COLUMNS else cells[:1]
+    titles = [f"#{rank}" for rank in range(1, len(shown) + 1)] if len(cells) > 1 else ["value"]
+    print_table(
+        ["field", *titles], [(name, *(c[name] for c in shown)) for name in cells[0]], right=range(1, len(shown) + 1)
+    )
+    if len(shown) < len(cells):
+        differing = [name for name in cells[0] if name == "cycles" or any(c[name] != cells[0][name] for c in cells)]
+        rows = [(f"#{rank}", *(c[name] for name in differing)) for rank, c in enumerate(cells, 1)]
+        print_table(["", *differing], rows, right=range(len(differing) + 1))
+
+
+def _show_figures(usage: Mapping[str, Usage], cost: Cost | None) -> None:
+    if usage:
+        rows = [
+            (name.upper(), *_bar(used.bytes, used.capacity), f"{used.bytes:,}", f"{used.capacity:,}")
+            for name, used in usage.items()
+        ]
+        print_table(["memory", "use", "", "bytes", "capacity"], rows, right=[2, 3, 4])
+    if cost:
+        terms = sorted(cost.terms.items(), key=lambda term: -term[1])
+        if terms:
+            print_table(["cost term", "cycles"], [(name, f"{cycles:,}") for name, cycles in terms if cycles], right=[1])
+        say(f"\nCost: {_time(cost)}" + (f", bound by {cost.bound_by}" if cost.bound_by else ""))
+
+
+def _bar(used: int, capacity: int) -> tuple[Any, str]:
+    from rich.text import Text
+
+    share = used / capacity if capacity > 0 else float(used > 0)
+    full, empty = "█░" if "utf" in sys.stdout.encoding.lower() else "#."
+    filled = max(min(round(share * _BAR_WIDTH), _BAR_WIDTH), 0)
+    return Text(full * filled + empty * (_BAR_WIDTH - filled), "red" if used > capacity else "green"), f"{share:.0%}"
+
+
+def _time(cost: Cost) -> str:
+    return f"{cost.cycles:,} cycles" + ("" if cost.time_us is None else f", {cost.time_us:,.1f} us")
+
+
+def _show_trust(subject: Subject, has_cost: bool) -> None:
+    fitted = "fitted to measurements" if subject.calibrated else "not calibrated on measurements"
+    say(f"Footprints are {subject.footprints}." + (f" The cost is a model, {fitted}." if has_cost else ""))
+    for note in subject.notes:
+        say(note)

@@ -1,0 +1,111 @@
+"""The arguments that every command about a problem shares, and the space that they name."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tilesat.cli.progress import progress_bar
+from tilesat.cli.status import Exit
+from tilesat.schemas.errors import InputError
+
+if TYPE_CHECKING:
+    from tilesat.models.operator import Operator
+    from tilesat.spaces import Space
+
+Words = list[str] | None
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+ChipName = Annotated[str | None, typer.Option("--chip", metavar="NAME|FILE", help="A chip, or a platform .ini file.")]
+ChipChanges = Annotated[
+    Words, typer.Option("--chip-set", metavar="NAME=VALUE", help="Change a figure, as in l1=256KiB.")
+]
+ProblemWords = Annotated[
+    Words, typer.Argument(metavar="[NAME=VALUE]...", help="The problem; see `tilesat describe OP`.")
+]
+TimeLimit = Annotated[float, typer.Option("--time-limit", metavar="SECONDS", help="Stop searching after this long.")]
+Output = Annotated[
+    str | None, typer.Option("-o", "--output", metavar="FILE", help="Write a .csv, .jsonl or .parquet file.")
+]
+
+
+@dataclass
+class Request:
+    """Each field is an argument of the command."""
+
+    op: Annotated[str, typer.Argument(metavar="OP", help="An operator's name, or the path of its file.")]
+    words: ProblemWords = None
+    problem_file: Annotated[str | None, typer.Option("--problem", metavar="FILE.json", help="The problem as JSON.")] = (
+        None
+    )
+    chip: ChipName = None
+    chip_changes: ChipChanges = None
+    rules: Annotated[str, typer.Option("--rules", metavar="SET", help="The search conventions to apply.")] = "default"
+    fix: Annotated[Words, typer.Option("--fix", metavar="FIELD=VALUE", help="Keep tilings with this value.")] = None
+    where: Annotated[Words, typer.Option("--where", metavar="EXPR", help="Keep tilings that meet this.")] = None
+    json: Json = False
+
+    @functools.cached_property
+    def operator(self) -> "Operator":
+        from tilesat.loading import operator
+
+        return operator(self.op)
+
+    @functools.cached_property
+    def problem(self) -> dict[str, Any]:
+        from tilesat.formats.files import read_text
+        from tilesat.formats.tables import read_json
+        from tilesat.formats.words import read_words
+        from tilesat.loading import overridden
+
+        stored = read_json(read_text(self.problem_file), self.problem_file) if self.problem_file else {}
+        if not isinstance(stored, dict):
+            raise InputError(f"{self.problem_file}: a problem is an object of names and values")
+        return overridden(stored, read_words(self.words or [], "problem"))
+
+    def device(self, own_chip: str | None = None) -> Any:
+        from tilesat.chips import changed, find_chip
+        from tilesat.formats.words import read_words
+
+        chip = find_chip(self.chip or own_chip or self.operator.default_chip, self.operator.catalogue)
+        return changed(chip, read_words(self.chip_changes or [], "--chip-set"))
+
+    def space(self, own_problem: Mapping[str, Any] | None = None, own_chip: str | None = None) -> "Space":
+        """The space asked for. What the command gives takes the place of a table row's own problem and chip."""
+        from tilesat.formats.words import read_words
+        from tilesat.loading import instantiate, overridden
+        from tilesat.spaces import Space
+
+        instance = instantiate(self.operator, overridden(own_problem or {}, self.problem), self.device(own_chip))
+        space = Space(instance, self.rules)
+        if self.fix:
+            space = space.fix(**read_words(self.fix, "--fix"))
+        return functools.reduce(Space.where, self.where or [], space)
+
+
+def with_request(command: Callable[..., Exit]) -> Callable[..., None]:
+    """Turns `command(request, own options...)` into a command with the shared arguments and a progress bar."""
+    shared = [
+        inspect.Parameter(
+            field.name,
+            inspect.Parameter.KEYWORD_ONLY,
+            annotation=field.type,
+            default=inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default,
+        )
+        for field in dataclasses.fields(Request)
+    ]
+    own = [p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in inspect.signature(command).parameters.values()][1:]
+
+    def run(**arguments: Any) -> None:
+        request = Request(**{parameter.name: arguments.pop(parameter.name) for parameter in shared})
+        with progress_bar():
+            status = command(request, **arguments)
+        raise typer.Exit(status)
+
+    parameters = [*shared[:2], *own, *shared[2:]]
+    run.__doc__, run.__annotations__ = command.__doc__, {p.name: p.annotation for p in parameters}
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return run

@@ -1,0 +1,66 @@
+"""`Operator`: how a problem and a chip become a model."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tilesat.models.chips import ASCEND, Catalogue
+from tilesat.schemas.base import Schema
+from tilesat.solver.model import Model
+
+
+@dataclass(frozen=True)
+class Operator:
+    """An operator. The docstring of `build` opens its page in the manual, and the first line is its summary.
+
+    Parameters
+    ----------
+    example
+        A problem, which `describe` shows the model for.
+    variants
+        Changes to the example that bring further rules, for the manual's page.
+    family
+        The vendor whose file formats the operator reads and writes, if any.
+    searched_problem
+        For a rule set that misreads problems on purpose: maps a problem and the set's name to what it searches.
+    """
+
+    name: str
+    build: Callable[[Any, Any], Model]
+    problem: type[Schema]
+    example: Mapping[str, Any]
+    default_chip: str = "Ascend910B3"
+    catalogue: Catalogue[Any] = ASCEND
+    variants: Sequence[Mapping[str, Any]] = ()
+    family: str | None = None
+    searched_problem: Callable[[Any, str], Schema] | None = None
+
+    @property
+    def doc(self) -> str:
+        return inspect.getdoc(self.build) or self.name
+
+    @property
+    def summary(self) -> str:
+        return self.doc.splitlines()[0]
+
+
+@dataclass(frozen=True)
+class Instance:
+    """One problem of an operator on one chip, and its model."""
+
+    operator: Operator
+    problem: Any
+    chip: Any
+    model: Model
+
+    @classmethod
+    def of(cls, model: Model) -> "Instance":
+        """A user's own model, as an operator with no problem and no chip."""
+        return cls(Operator(model.name, lambda problem, chip: model, Schema, {}), Schema(), None, model)
+
+    def searched_model(self, rule_set: str) -> Model:
+        """The model that a rule set lists and solves."""
+        misread = self.operator.searched_problem
+        problem = misread(self.problem, rule_set) if misread else self.problem
+        return self.model if problem == self.problem else self.operator.build(problem, self.chip)

@@ -1,0 +1,102 @@
+"""The base of every schema that users fill in, and the ways in which they type values."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Annotated, Any, Self, TypeVar
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from tilesat.schemas.errors import InputError, unknown_name
+
+MAX_SIZE = 2**31 - 1
+
+T = TypeVar("T")
+
+
+def fold(name: str) -> str:
+    """The spelling under which names that differ only in case or punctuation are equal."""
+    return re.sub(r"[\s_-]", "", name).casefold()
+
+
+def resolve_name(what: str, name: object, known: Collection[str]) -> str:
+    """The known name that `name` spells."""
+    if name in known:
+        return str(name)
+    matches = [choice for choice in known if fold(choice) == fold(str(name))]
+    if len(matches) != 1:
+        raise unknown_name(what, str(name), known)
+    return matches[0]
+
+
+def resolve_keys(what: str, given: Mapping[str, T], known: Collection[str]) -> dict[str, T]:
+    """`given` under the known spelling of each key."""
+    resolved: dict[str, T] = {}
+    for key, value in given.items():
+        name = resolve_name(what, key, known)
+        if name in resolved:
+            raise InputError(f"{what} {name!r} is given twice")
+        resolved[name] = value
+    return resolved
+
+
+def split_list(value: Any) -> Any:
+    """Reads `1,2,3` and `[1, 2, 3]`, as typed in a command or a spreadsheet cell."""
+    if isinstance(value, str):
+        return [item.strip(" '\"") for item in value.strip().strip("[]()").split(",") if item.strip()]
+    return value
+
+
+def _refuse_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("Input should be a whole number")
+    return value
+
+
+def one_word_of(*words: str) -> BeforeValidator:
+    """Lets a `Literal` of these words be typed in any case, with hyphens or underscores."""
+    return BeforeValidator(lambda value: resolve_name("value", str(value), words))
+
+
+Listed = BeforeValidator(split_list)
+Size = Annotated[int, Field(ge=1, le=MAX_SIZE), BeforeValidator(_refuse_bool)]
+Count = Annotated[int, Field(ge=0, le=MAX_SIZE), BeforeValidator(_refuse_bool)]
+
+
+class Schema(BaseModel):
+    """Frozen data in which an unknown name is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, use_attribute_docstrings=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_names(cls, given: Any) -> Any:
+        is_closed = cls.model_config.get("extra") == "forbid" and isinstance(given, Mapping)
+        return resolve_keys("name", given, cls.model_fields) if is_closed else given
+
+    @classmethod
+    def parse(cls, given: object, place: str) -> Self:
+        """Validates `given`, or raises an `InputError` that starts with `place`."""
+        try:
+            return cls.model_validate(given)
+        except ValidationError as error:
+            faults = [fault for fault in error.errors() if fault["type"] != "default_factory_not_called"]
+            raise InputError(f"{place}: " + "; ".join(_describe(fault) for fault in faults[:5])) from None
+
+
+def _describe(fault: ErrorDetails) -> str:
+    name = ".".join(str(part) for part in fault["loc"])
+    if fault["type"] == "missing":
+        return f"{name} is missing"
+    message = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if not name:
+        return message
+    if isinstance(fault["input"], Mapping):
+        return f"{name}: {message}"
+    return f"{name}={_brief(fault['input'])}: {message}"
+
+
+def _brief(value: object) -> str:
+    if isinstance(value, int) and value.bit_length() > 128:  # Python refuses to print very long integers
+        return f"(a number of {value.bit_length()} bits)"
+    return str(value)[:60]

@@ -1,0 +1,89 @@
+"""The figures of a chip that models read."""
+
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, TypeAdapter, ValidationInfo
+
+from tilesat.schemas.base import Count, Listed, Schema, Size
+from tilesat.schemas.dtypes import DType
+from tilesat.schemas.errors import InputError
+
+MAX_CORES = 4096
+
+
+class Memory(int):
+    """A capacity in bytes that knows its memory's name."""
+
+    name: str
+
+    def __new__(cls, name: str, capacity: int) -> Self:
+        memory = super().__new__(cls, capacity)
+        memory.name = name
+        return memory
+
+    def __getnewargs__(self) -> tuple[str, int]:  # type: ignore[override]
+        return self.name, int(self)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        return handler(Annotated[Bytes, AfterValidator(_named)])
+
+
+def _named(capacity: int, info: ValidationInfo) -> Memory:
+    return Memory(str(info.field_name), capacity)
+
+
+def _read_bytes(value: Any) -> Any:
+    """Reads `192KiB`. `192KB` could mean 192000 or 196608, so it is refused."""
+    if not isinstance(value, str) or not value.strip()[-1:].isalpha():
+        return value
+    if not value.strip().lower().endswith("ib"):
+        raise ValueError("give bytes, or a size in KiB, MiB or GiB")
+    return int(TypeAdapter(ByteSize).validate_python(value))
+
+
+Bytes = Annotated[int, Field(ge=0, le=2**48), BeforeValidator(_read_bytes)]
+
+
+class Device(Schema):
+    """What every kind of chip has."""
+
+    name: str
+    freq_mhz: Size
+
+
+class CubeStep(Schema):
+    """The extents that the cube unit multiplies in one step."""
+
+    m: Size
+    k: Size
+    n: Size
+
+
+class Chip(Device):
+    """An Ascend chip. Capacities are bytes per core, except `l2` and `memory`; rates are bytes per cycle per core."""
+
+    family: str
+    npu_arch: Count | None = None
+    cube_cores: Annotated[int, Field(ge=1, le=MAX_CORES)]
+    vector_cores: Annotated[int, Field(ge=0, le=MAX_CORES)]
+    split_cores: bool
+    fixpipe: bool
+    l0a: Memory
+    l0b: Memory
+    l0c: Memory
+    l1: Memory
+    ub: Memory
+    ub_block: Size
+    bt: Memory
+    fb: Annotated[tuple[Bytes, Bytes, Bytes, Bytes], Listed]
+    l2: Bytes
+    memory: Bytes | None = None
+    cube_mkn: dict[DType, CubeStep]
+    rates: dict[str, Size]
+
+    def rate(self, path: str) -> int:
+        """The bytes per cycle on one path, which a platform file may have left out."""
+        if path not in self.rates:
+            raise InputError(f"chip {self.name} does not state the rate {path!r}, which the cost needs")
+        return self.rates[path]

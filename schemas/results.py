@@ -1,0 +1,123 @@
+"""The answers: what `solve` and `verify` return, and what `--json` prints."""
+
+from enum import StrEnum
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+FieldValue = bool | int | str
+Tiling = dict[str, FieldValue]
+
+
+class RuleKind(StrEnum):
+    HARDWARE = "hardware"
+    KERNEL = "kernel"
+    CONVENTION = "convention"
+
+
+class Status(StrEnum):
+    OPTIMAL = "optimal"
+    FEASIBLE = "feasible"
+    INFEASIBLE = "infeasible"
+    UNKNOWN = "unknown"
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+
+class Cost(Result):
+    """Modelled cycles. Terms may overlap in time, so they need not add up; `bound_by` names the largest."""
+
+    cycles: int
+    time_us: float | None
+    terms: dict[str, int]
+    bound_by: str | None
+
+
+class Usage(Result):
+    """The peak use of one memory, with the buffers alive at the peak, largest first."""
+
+    bytes: int
+    capacity: int
+    buffers: dict[str, int]
+
+
+class Solution(Result):
+    tiling: Tiling
+    cost: Cost | None
+    usage: dict[str, Usage]
+
+
+class Violation(Result):
+    """A broken rule. The byte counts are those of a capacity rule."""
+
+    rule: str
+    kind: RuleKind
+    message: str
+    needed: int | None = None
+    available: int | None = None
+    excess: int | None = None
+    buffers: dict[str, int] | None = None
+
+
+class Subject(Result):
+    """What an answer is about, and how far to trust it."""
+
+    op: str
+    chip: str | None
+    problem: dict[str, Any]
+    rules: str
+    footprints: Literal["exact", "estimated"]
+    calibrated: bool
+    notes: list[str]
+
+
+class SolveResult(Subject):
+    """`conflict` names rules that cannot hold together, and `reasons` shows how close a tiling comes."""
+
+    status: Status
+    lower_bound: int | None
+    solutions: list[Solution]
+    conflict: list[str]
+    reasons: list[Violation]
+    seconds: float
+
+
+class Verdict(Subject):
+    """`violations` are broken hardware and kernel rules; `warnings` are broken conventions."""
+
+    legal: bool
+    tiling: Tiling
+    completed: list[str]
+    violations: list[Violation]
+    warnings: list[Violation]
+    cost: Cost | None
+    usage: dict[str, Usage]
+    repair: Solution | None
+
+
+class RowVerdict(Result):
+    """One row of a file. `legal` is None, with the reason in `unsupported`, for an entry that cannot be judged."""
+
+    place: str
+    legal: bool | None
+    broken_rules: list[str]
+    broken_conventions: list[str]
+    cycles: int | None
+    unsupported: str | None
+
+
+class TableVerdict(Result):
+    """`legal` holds when every row was judged and is legal.
+
+    `unsupported` and `broken` count rows by reason and by rule. `details` has the first illegal rows, by place.
+    """
+
+    op: str
+    legal: bool
+    count: int
+    illegal: int
+    unsupported: dict[str, int]
+    broken: dict[str, int]
+    details: dict[str, Verdict]

@@ -1,0 +1,77 @@
+"""Exact evaluation of nodes, for one tiling or for whole columns."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tilesat.solver.ops import CONDITIONS, ON_INTEGERS, Node, Op, cone, last_uses
+
+_ON_ARRAYS: dict[Op, Callable[..., Any]] = {
+    Op.ADD: np.add,
+    Op.MUL: np.multiply,
+    Op.FLOOR_DIV: np.floor_divide,
+    Op.CEIL_DIV: lambda a, b: -(-a // b),
+    Op.MOD: lambda a, b: a - a // b * b if np.size(b) == 1 else a % b,  # numpy vectorises division by one number
+    Op.MIN: np.minimum,
+    Op.MAX: np.maximum,
+    Op.GCD: np.gcd,
+    Op.SELECT: np.where,
+    Op.LE: np.less_equal,
+    Op.EQ: np.equal,
+    Op.NOT: np.logical_not,
+    Op.AND: np.logical_and,
+    Op.OR: np.logical_or,
+}
+
+
+def storage(*nodes: Node) -> np.dtype[Any]:
+    """The narrowest type in which these nodes' values, and one more step on them, cannot wrap."""
+    magnitude = max(node.magnitude for node in nodes)
+    return np.dtype(np.int32 if magnitude < 2**30 else np.int64 if magnitude < 2**62 else object)
+
+
+def evaluate_point(nodes: Iterable[Node], values: dict[Node, int]) -> dict[Node, int]:
+    """Adds the value of each node, arguments first, to `values`, which holds those of the inputs."""
+    for node in nodes:
+        if node.op is Op.CONST:
+            values[node] = node.value
+        elif node.op is Op.MEMBER:
+            values[node] = values[node.args[0]] in node.table
+        elif node.args:
+            values[node] = ON_INTEGERS[node.op](*[values[arg] for arg in node.args])
+    return values
+
+
+class Evaluator:
+    """Computes `roots` from arrays for the `known` nodes. The arrays broadcast; a constant root has shape (1,)."""
+
+    def __init__(self, roots: Sequence[Node], known: Iterable[Node]) -> None:
+        nodes = cone(roots, known)
+        steps = [node for node in nodes if node.op is not Op.CONST]
+        self._roots = roots
+        self._constants = {node: np.array([node.value], storage(node)) for node in nodes if node.op is Op.CONST}
+        self._steps = [
+            (node, _function(node), _argument_types(node), done)
+            for node, done in zip(steps, last_uses(steps, roots), strict=True)
+        ]
+
+    def __call__(self, known: Mapping[Node, Any]) -> list[Any]:
+        values = {**self._constants, **known}
+        for node, function, types, done in self._steps:
+            args = [values[arg].astype(kind, copy=False) for arg, kind in zip(node.args, types, strict=True)]
+            values[node] = function(*args)
+            for arg in done:
+                del values[arg]
+        return [values[root] for root in self._roots]
+
+
+def _function(node: Node) -> Callable[..., Any]:
+    return (lambda value: np.isin(value, node.table)) if node.op is Op.MEMBER else _ON_ARRAYS[node.op]
+
+
+def _argument_types(node: Node) -> list[Any]:
+    if node.op in CONDITIONS - {Op.LE, Op.EQ, Op.MEMBER}:
+        return [bool] * len(node.args)
+    number = storage(node, *node.args)
+    return [bool, number, number] if node.op is Op.SELECT else [number] * len(node.args)

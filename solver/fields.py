@@ -1,0 +1,93 @@
+"""The fields of a tiling, and how their values are typed by users and held by the engines."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import sympy
+from pydantic import TypeAdapter, ValidationError
+
+from tilesat.schemas.base import resolve_name
+from tilesat.schemas.errors import InputError
+from tilesat.schemas.results import FieldValue
+from tilesat.solver.domain import Domain
+from tilesat.solver.expr import Expr
+
+MAX_GIVEN = 2**63 - 1
+_INTEGER, _BOOLEAN = TypeAdapter(int), TypeAdapter(bool)
+
+
+@dataclass(frozen=True)
+class Field:
+    """A field holds an integer code. With `labels`, users see the label at that position instead."""
+
+    name: str
+    domain: Domain
+    doc: str = ""
+    labels: tuple[FieldValue, ...] = ()
+
+    @classmethod
+    def chosen(cls, name: str, values: Iterable[Any], doc: str) -> Self:
+        try:
+            listed = values if isinstance(values, range) else list(dict.fromkeys(values))
+            if listed and all(isinstance(value, str) for value in listed):
+                return cls(name, Domain(range(len(listed))), doc, tuple(listed))
+            is_flag = bool(listed) and all(isinstance(value, bool) for value in listed)
+            return cls(name, Domain(listed), doc, (False, True) if is_flag else ())
+        except TypeError:
+            raise InputError(f"the values of {name!r} must be all integers, all booleans or all words") from None
+
+    @property
+    def is_flag(self) -> bool:
+        return self.labels == (False, True)
+
+    @property
+    def expr(self) -> Expr:
+        return Choice(self) if self.labels and not self.is_flag else Expr.named(self.name)
+
+    def encode(self, value: Any) -> int:
+        """The code of a value as a user gave it."""
+        if self.labels and not self.is_flag:
+            words = [str(label) for label in self.labels]
+            return words.index(resolve_name(f"value of {self.name}", str(value), words))
+        try:
+            code = value if type(value) is int and not self.is_flag else self._read(value)
+        except ValidationError:
+            expected = "true or false" if self.is_flag else "a whole number"
+            raise InputError(f"{self.name} must be {expected}, not {str(value)[:60]!r}") from None
+        if abs(code) > MAX_GIVEN:
+            raise InputError(f"{self.name} is too large: a field's value must fit 64 bits")
+        return code
+
+    def _read(self, value: Any) -> int:
+        plain = value.item() if hasattr(value, "item") and not hasattr(value, "__len__") else value  # a numpy scalar
+        if self.is_flag or str(plain).lower() in ("true", "false"):
+            return int(_BOOLEAN.validate_python(plain))
+        return _INTEGER.validate_python(plain)
+
+    def decode(self, code: int) -> FieldValue:
+        return self.labels[code] if self.labels else int(code)
+
+    def listed(self) -> str:
+        """The domain, as users type its values."""
+        return (
+            ", ".join(
+                str(self.decode(code)).lower() if self.is_flag else str(self.decode(code))
+                for code in self.domain.values
+            )
+            if self.labels
+            else str(self.domain)
+        )
+
+
+class Choice(Expr):
+    """A variable over words, which compares with them: `split == "even"`."""
+
+    __slots__ = ("field",)
+
+    def __init__(self, field: Field) -> None:
+        super().__init__(sympy.Symbol(field.name))
+        self.field = field
+
+    def __eq__(self, other: Any) -> Expr:  # type: ignore[override]
+        return super().__eq__(self.field.encode(other) if isinstance(other, str) else other)

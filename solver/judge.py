@@ -1,0 +1,100 @@
+"""Reads a model at one tiling, exactly: its fields, memory use, cost and broken rules."""
+
+from collections.abc import Iterable, Mapping
+
+import sympy
+
+from tilesat.schemas.results import Cost, FieldValue, Solution, Tiling, Usage, Violation
+from tilesat.solver.expr import Expr, Value, term
+from tilesat.solver.graph import Graph
+from tilesat.solver.model import Model, Rule
+from tilesat.solver.ops import Op
+from tilesat.solver.render import render
+
+_SHOWN_VALUES = 8
+
+
+class Judge:
+    """`codes` holds fields, chosen or derived. It may leave out only variables that nothing asked for reads."""
+
+    def __init__(self, model: Model, codes: Mapping[str, int], freq_mhz: int | None = None) -> None:
+        self._model, self._freq_mhz = model, freq_mhz
+        unread = dict.fromkeys(model.variables, 1)
+        self._graph = Graph(model.formulas | {name: term(code) for name, code in {**unread, **codes}.items()})
+
+    def value(self, value: Value) -> int | None:
+        """None where it would divide by zero."""
+        tree = term(value)
+        node = self._graph.value(tree)
+        return node.value if self._graph.defined(tree) is self._graph.true else None
+
+    def _values(self, named: Mapping[str, Value]) -> dict[str, int]:
+        return {name: number for name, value in named.items() if (number := self.value(value)) is not None}
+
+    def tiling(self) -> Tiling:
+        fields = self._model.fields
+        return {
+            name: fields[name].decode(code) for name, code in self._values({n: Expr.named(n) for n in fields}).items()
+        }
+
+    def usage(self) -> dict[str, Usage]:
+        usage = {}
+        for memory, pool in self._model.pools.items():
+            if self.value(pool.peak()) is not None:
+                groups = [self._values({buffer.name: buffer.bytes for buffer in group}) for group in pool.groups()]
+                peak = max(groups, key=lambda sizes: sum(sizes.values()))
+                largest_first = dict(sorted(peak.items(), key=lambda item: -item[1]))
+                usage[memory] = Usage(bytes=sum(peak.values()), capacity=pool.capacity, buffers=largest_first)
+        return usage
+
+    def cost(self) -> Cost | None:
+        cycles = None if self._model.cost is None else self.value(self._model.cost)
+        if cycles is None:
+            return None
+        terms = self._values(self._model.terms)
+        time_us = cycles / self._freq_mhz if self._freq_mhz else None
+        return Cost(
+            cycles=cycles, time_us=time_us, terms=terms, bound_by=max(terms, key=terms.__getitem__, default=None)
+        )
+
+    def solution(self) -> Solution:
+        return Solution(tiling=self.tiling(), cost=self.cost(), usage=self.usage())
+
+    def broken(self, rules: Iterable[Rule]) -> list[Rule]:
+        """The rules that do not hold. Behind a broken gate the others mean nothing, and are left out."""
+        broken = [rule for rule in rules if not self.value(rule.condition)]
+        return [rule for rule in broken if rule.gate] or broken
+
+    def violation(self, rule: Rule) -> Violation:
+        usage = self.usage().get(rule.memory) if rule.memory else None
+        if not usage or usage.bytes <= usage.capacity:
+            return Violation(rule=rule.name, kind=rule.kind, message=self._explain(rule))
+        excess = usage.bytes - usage.capacity
+        buffers = ", ".join(f"{name} {size}" for name, size in usage.buffers.items())
+        message = f"{str(rule.memory).upper()} needs {usage.bytes} bytes and has {usage.capacity}: {excess} too many ({buffers})"
+        return Violation(
+            rule=rule.name,
+            kind=rule.kind,
+            message=message,
+            needed=usage.bytes,
+            available=usage.capacity,
+            excess=excess,
+            buffers=usage.buffers,
+        )
+
+    def _explain(self, rule: Rule) -> str:
+        """The rule's reason, the part of it that fails, and the values that this part reads."""
+        tree = term(rule.condition)
+        while getattr(tree, "op", None) is Op.AND:
+            tree = next(part for part in tree.args if not self.value(Expr(part)))
+        if tree.is_Integer:
+            return f"{rule.why or rule.name}; no tiling of this problem can meet that"
+        shown = {symbol.name: self._shown(symbol) for symbol in sorted(tree.free_symbols, key=str)[:_SHOWN_VALUES]}
+        values = ", ".join(f"{name}={value}" for name, value in shown.items() if value is not None)
+        fault = "divides by zero" if self.value(Expr(tree)) is None else "fails"
+        detail = f"{render(tree)} {fault}" + (f" with {values}" if values else "")
+        return f"{rule.why}: {detail}" if rule.why else detail
+
+    def _shown(self, symbol: sympy.Symbol) -> FieldValue | None:
+        code, field = self.value(Expr(symbol)), self._model.fields.get(symbol.name)
+        return field.decode(code) if field and code is not None else code

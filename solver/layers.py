@@ -1,0 +1,169 @@
+"""One layer of the decision diagram: from the states before a variable to those after it.
+
+A state holds the values of only those nodes that the earlier variables fix and later constraints still read.
+"""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilesat.schemas.errors import InputError
+from tilesat.solver.domain import MAX_LISTED
+from tilesat.solver.evaluate import Evaluator, storage
+from tilesat.solver.intervals import EXACT_BELOW, Enclosure
+from tilesat.solver.ops import Node, Op, cone
+from tilesat.solver.question import Question
+
+_CACHED_CELLS = 2**17
+
+
+@dataclass(frozen=True)
+class States:
+    columns: dict[Node, np.ndarray]
+    count: int
+
+    def take(self, rows: np.ndarray) -> "States":
+        return States({node: column.take(rows) for node, column in self.columns.items()}, len(rows))
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`allowed[value, state]` marks the edges, and `child` broadcasts to their ends. The end -1 leads nowhere."""
+
+    values: np.ndarray
+    allowed: np.ndarray
+    child: np.ndarray
+
+    def total(self, weights: np.ndarray) -> np.ndarray:
+        """For each state, the sum of `weights` over the ends of its edges."""
+        if weights.dtype != object and int(weights.max(initial=0)) * self.allowed.size >= 2**62:
+            weights = weights.astype(object)
+        at_ends = np.append(weights, 0).take(self.child)
+        total: np.ndarray = at_ends.sum(axis=0) if len(at_ends) > 1 else at_ends[0] * self.allowed.sum(axis=0)
+        return total
+
+
+class Step:
+    """Builds the layer of one variable."""
+
+    def __init__(self, variable: Node, values: np.ndarray, before: list[Node], constraints: Sequence[Node]) -> None:
+        self.values = values
+        self._variable = variable
+        known = 2 * variable.inputs - 1
+        self._decided = [node for node in constraints if variable.inputs <= node.inputs <= known]
+        pending = [node for node in constraints if node.inputs > known]
+        self.after = _frontier(pending, known)
+        self._check = Evaluator(self._decided, [variable, *before])
+        self._advance = Evaluator(self.after, [variable, *before])
+        self._reads = [node for node in (variable, *before) if node in _leaves(self.after, [variable, *before])]
+        self._exact = [node for node in self.after if node.magnitude < EXACT_BELOW]
+        self._outlook = Enclosure([node for node in pending if node.inputs & variable.inputs], self._exact)
+
+    def extend(self, states: States) -> tuple[Layer, States]:
+        allowed = self._allowed(states)
+        by_value = self._variable in self._reads
+        wanted = allowed if by_value else allowed.any(axis=0, keepdims=True)
+        cells = np.flatnonzero(wanted)
+        value = cells // max(states.count, 1)
+        parent = cells - value * states.count
+        known = {
+            node: self.values.take(value) if node is self._variable else states.columns[node].take(parent)
+            for node in self._reads
+        }
+        reached = States(dict(zip(self.after, self._advance(known), strict=True)), len(cells))
+        firsts, classes = _merge(reached)
+        merged = reached.take(firsts)
+        if by_value and (hopeful := self._hopeful(merged)) is not None:
+            merged = merged.take(np.flatnonzero(hopeful))
+            classes = np.where(hopeful, np.cumsum(hopeful) - 1, -1).take(classes)
+        child = np.full(wanted.size, -1, np.int32)
+        child[cells] = classes
+        return Layer(self.values, allowed, child.reshape(wanted.shape)), merged
+
+    def _allowed(self, states: States) -> np.ndarray:
+        allowed = np.ones((len(self.values), states.count), bool)
+        width = max(_CACHED_CELLS // len(self.values), 64)
+        for start in range(0, states.count if self._decided else 0, width):
+            known = {node: column[start : start + width] for node, column in states.columns.items()}
+            for holds in self._check({**known, self._variable: self.values[:, None]}):
+                allowed[:, start : start + width] &= holds.astype(bool, copy=False)
+        return allowed
+
+    def _hopeful(self, states: States) -> np.ndarray | None:
+        """Which states the bounds leave a chance of completion, or None for all."""
+        points = {node: (column := states.columns[node].astype(float), column) for node in self._exact}
+        possible = (most for _, most in self._outlook(points))
+        hopeful = functools.reduce(np.logical_and, possible, np.ones(states.count, bool))
+        return None if hopeful.all() else hopeful
+
+
+def plan(question: Question) -> list[Step]:
+    steps: list[Step] = []
+    for variable, (name, domain) in zip(question.variables, question.domains.items(), strict=True):
+        if len(domain) > MAX_LISTED:
+            raise InputError(f"{name} has {len(domain)} values, and at most {MAX_LISTED} can be listed; narrow it")
+        values = domain.array.astype(storage(variable))
+        steps.append(Step(variable, values, steps[-1].after if steps else [], question.constraints))
+    return steps
+
+
+def _frontier(roots: list[Node], known: int) -> list[Node]:
+    """The nodes that the `known` inputs fix, and that something which they do not fix reads."""
+    unfixed = [node for node in cone(roots) if node.inputs > known]
+    return list(
+        dict.fromkeys(arg for node in unfixed for arg in node.args if arg.op is not Op.CONST and arg.inputs <= known)
+    )
+
+
+def _leaves(roots: list[Node], known: list[Node]) -> set[Node]:
+    return {*roots, *(arg for node in cone(roots, known) for arg in node.args)}
+
+
+def _merge(states: States) -> tuple[np.ndarray, np.ndarray]:
+    """One row of each distinct state, and the number of each row's state."""
+    key, span = np.zeros(states.count, np.int64), 1
+    if not states.count:
+        return key, key
+    for node, column in states.columns.items():
+        digits, base = _digits(node, column)
+        if span * base * states.count >= 2**62:
+            firsts, key = distinct(key, span)
+            span = len(firsts)
+        if span * base >= 2**62:
+            values, digits = np.unique(column, return_inverse=True)
+            base = len(values)
+        key *= base
+        key += digits
+        span *= base
+    return distinct(key, span)
+
+
+def _digits(node: Node, column: np.ndarray) -> tuple[np.ndarray, int]:
+    """Small numbers that tell a column's values apart, and a bound on them."""
+    if column.dtype == object:
+        values, digits = np.unique(column, return_inverse=True)
+        return digits, len(values)
+    least = int(column.min())
+    return (column - least) // node.stride, (int(column.max()) - least) // node.stride + 1
+
+
+def distinct(key: np.ndarray, span: int) -> tuple[np.ndarray, np.ndarray]:
+    """`np.unique`'s index and inverse for keys in 0..span-1, several times faster than its stable sort."""
+    count = len(key)
+    if span <= 4 * count:
+        row_of = np.full(span, -1, np.int32)
+        row_of[key] = np.arange(count, dtype=np.int32)
+        present = np.flatnonzero(row_of >= 0)
+        firsts = row_of[present]
+        row_of[present] = np.arange(len(present), dtype=np.int32)
+        return firsts, row_of.take(key)
+    bits = count.bit_length()
+    fits = span.bit_length() + bits < 63
+    order = np.sort((key << bits) | np.arange(count)) & ((1 << bits) - 1) if fits else np.argsort(key)
+    ordered = key.take(order)
+    starts = np.append(True, ordered[1:] != ordered[:-1])
+    classes = np.empty(count, np.int64)
+    classes[order] = np.cumsum(starts) - 1
+    return order[starts], classes

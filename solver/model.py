@@ -1,0 +1,245 @@
+"""`Model`: an operator's variables, buffers, rules and cost, stated once for every engine."""
+
+import operator
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import sympy
+
+from tilesat.schemas.base import resolve_name
+from tilesat.schemas.chips import Memory
+from tilesat.schemas.errors import InputError
+from tilesat.schemas.results import RuleKind
+from tilesat.solver.domain import Domain
+from tilesat.solver.expr import Expr, Value, align_up, all_of, maximum, term
+from tilesat.solver.fields import Field
+
+HARDWARE, KERNEL, CONVENTION = RuleKind.HARDWARE, RuleKind.KERNEL, RuleKind.CONVENTION
+MAX_VARIABLES = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    name: str
+    condition: Value
+    kind: RuleKind
+    why: str = ""
+    gate: bool = False  # when it is broken, the other rules are not judged
+    memory: str | None = None  # of a capacity rule
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    name: str
+    bytes: Value  # with padding and copies
+    live: tuple[int, int] | None
+
+    def is_alive(self, step: int) -> bool:
+        return self.live is None or self.live[0] <= step <= self.live[1]
+
+
+@dataclass(eq=False)
+class Pool:
+    """The buffers of one memory."""
+
+    capacity: int
+    rule: str
+    buffers: list[Buffer] = field(default_factory=list)
+
+    def groups(self) -> list[list[Buffer]]:
+        """The sets of buffers that are alive together. Use peaks at a step where some buffer starts."""
+        starts = sorted({buffer.live[0] for buffer in self.buffers if buffer.live}) or [0]
+        return [[buffer for buffer in self.buffers if buffer.is_alive(step)] for step in starts]
+
+    def peak(self) -> Value:
+        return maximum(*(sum(buffer.bytes for buffer in group) for group in self.groups()))
+
+
+class Model:
+    """A space of tilings and their cost.
+
+    Set `estimated` when the footprints are not exact, `calibrated` when the cost was fitted to measurements of such
+    problems, and add to `notes` whatever else every result should say.
+    """
+
+    def __init__(self, name: str = "model") -> None:
+        self.name = name
+        self.variables: dict[str, Field] = {}  # in the order chosen, with the hidden ones
+        self.fields: dict[str, Field] = {}  # in the order shown, with the derived ones
+        self.formulas: dict[str, sympy.Expr] = {}
+        self.sizes: dict[str, int] = {}
+        self.constants: dict[str, int] = {}
+        self.pools: dict[str, Pool] = {}
+        self.rule_sets: dict[str, tuple[frozenset[str], frozenset[str]]] = {}
+        self.cost: Value | None = None
+        self.terms: dict[str, Value] = {}
+        self.ties: tuple[Value, ...] = ()
+        self.ignored: tuple[str, ...] = ()
+        self.estimated = False
+        self.calibrated = False
+        self.notes: list[str] = []
+        self._rules: dict[str, Rule] = {}
+        self.rule_set("default")
+        self.rule_set("legal")
+
+    def choose(self, name: str, values: Iterable[Any], doc: str = "", *, hidden: bool = False) -> Expr:
+        """Adds a variable over integers, booleans or words.
+
+        Rows are listed, and ties broken, by the variables in the order chosen: smaller numbers first, words as given.
+        A `hidden` variable is no field of the tiling, so the fields must determine it.
+        """
+        self._claim(name)
+        if len(self.variables) == MAX_VARIABLES:
+            raise InputError(f"a model may have at most {MAX_VARIABLES} variables")
+        self.variables[name] = variable = Field.chosen(name, values, doc)
+        if not hidden:
+            self.fields[name] = variable
+        return variable.expr
+
+    def derive(self, name: str, value: Value, doc: str = "") -> Expr:
+        """Adds a field that follows from the others. `verify` takes it as given when a tiling states it."""
+        symbol = self.define(name, value)
+        self.fields[name] = Field(name, Domain([]), doc)
+        return symbol
+
+    def define(self, name: str, value: Value) -> Expr:
+        """Names a formula, so that messages, the manual and `where` can speak of it."""
+        self._claim(name)
+        self.formulas[name] = term(value)
+        return Expr.named(name)
+
+    def size(self, name: str, value: int) -> Expr:
+        """Names one of the problem's sizes."""
+        self.sizes[name] = value
+        return self.define(name, value)
+
+    def constant(self, name: str, value: int) -> Expr:
+        """Names a price in the cost."""
+        self.constants[name] = value
+        return self.define(name, value)
+
+    def show_fields(self, names: Sequence[str], *, ignoring: Sequence[str] = ()) -> None:
+        """Sets the order of the fields, and the further names that a given tiling may hold to no effect."""
+        if sorted(names) != sorted(self.fields):
+            raise InputError(f"show_fields needs each of these names once: {', '.join(self.fields)}")
+        self.fields = {name: self.fields[name] for name in names}
+        self.ignored = tuple(ignoring)
+
+    def memory(self, memory: Memory, *, reserve: int = 0, rule: str | None = None) -> None:
+        """Declares a memory ahead of its buffers, to keep some of it back or to name its capacity rule."""
+        if not isinstance(memory, Memory):
+            raise InputError(f"a buffer lives in a chip's memory or in Memory(name, capacity), not in {memory!r}")
+        if memory.name in self.pools:
+            raise InputError(f"memory {memory.name!r} is already declared")
+        pool = Pool(int(memory) - reserve, rule or memory.name)
+        self._add_rule(Rule(pool.rule, True, HARDWARE, f"the buffers fit {memory.name.upper()}", memory=memory.name))
+        self.pools[memory.name] = pool
+
+    def buffer(
+        self,
+        memory: Memory,
+        name: str,
+        size: Value,
+        *,
+        copies: Value = 1,
+        pad: int = 1,
+        live: tuple[int, int] | None = None,
+    ) -> Value:
+        """Adds `copies` of a buffer of `size` bytes, each padded to a multiple of `pad`, and returns their bytes.
+
+        `live` is its first and last step. Buffers that are never alive together share space.
+        """
+        if getattr(memory, "name", None) not in self.pools:
+            self.memory(memory)
+        pool = self.pools[memory.name]
+        if any(buffer.name == name for buffer in pool.buffers):
+            raise InputError(f"memory {memory.name!r} already has a buffer {name!r}")
+        if pad < 1 or (live and live[0] > live[1]):
+            raise InputError(f"buffer {name!r} needs a positive pad, and a live range with its first step first")
+        total = (size if pad == 1 else align_up(size, pad)) * copies
+        pool.buffers.append(Buffer(name, total, live))
+        return total
+
+    def require(
+        self, name: str, condition: Value, kind: RuleKind | str = KERNEL, why: str = "", *, gate: bool = False
+    ) -> None:
+        """Adds a rule. When a `gate` is broken, `verify` reports only the gates."""
+        term(condition)
+        self._add_rule(Rule(name, condition, RuleKind(resolve_name("rule class", kind, list(RuleKind))), why, gate))
+
+    def rule_set(self, name: str, *, adds: Iterable[str] = (), drops: Iterable[str] = ()) -> None:
+        """Declares a rule set: every hardware and kernel rule but `drops`, and the conventions in `adds`."""
+        added, dropped = (
+            frozenset(resolve_name("rule", rule, self._rules) for rule in rules) for rules in (adds, drops)
+        )
+        self.rule_sets[name] = added, dropped
+
+    def minimize(self, cost: Value, *, terms: Mapping[str, Value] | None = None, ties: Sequence[Value] = ()) -> None:
+        """Sets the cost in cycles, its named parts, and what to minimise next among equal costs."""
+        term(cost)
+        self.cost, self.terms, self.ties = cost, dict(terms or {}), tuple(ties)
+
+    @property
+    def names(self) -> dict[str, Expr]:
+        """Everything that a condition may speak of."""
+        formulas = {name: Expr.named(name) for name in self.formulas}
+        return formulas | {name: variable.expr for name, variable in self.variables.items()}
+
+    @property
+    def objectives(self) -> list[Value]:
+        """What `solve` minimises, in order."""
+        return [] if self.cost is None else [self.cost, *self.ties]
+
+    def rules(self, rule_set: str | None = None) -> list[Rule]:
+        """The rules of one set, or all of them, in the order declared."""
+        rules = [self._with_capacity(rule) for rule in self._rules.values()]
+        if rule_set is None:
+            return rules
+        added, dropped = self.rule_sets[resolve_name("rule set", rule_set, self.rule_sets)]
+        return [rule for rule in rules if rule.name in added or (rule.kind != CONVENTION and rule.name not in dropped)]
+
+    def quantities(self) -> list[Value]:
+        """What must be computable for a tiling to have a meaning: its fields, its cost and its buffers' sizes."""
+        derived = [Expr.named(name) for name in self.fields if name not in self.variables]
+        cost = [] if self.cost is None else [self.cost, *self.terms.values(), *self.ties]
+        return [*derived, *cost, *(buffer.bytes for pool in self.pools.values() for buffer in pool.buffers)]
+
+    def variables_read(self, values: Iterable[Value], given: Collection[str]) -> set[str]:
+        """The variables that `values` depend on once the `given` fields are known."""
+        read, seen, stack = set(), set(), list(map(term, values))
+        while stack:
+            tree = stack.pop()
+            if tree not in seen:
+                seen.add(tree)
+                stack += tree.args
+                if tree.is_Symbol and tree.name in self.formulas and tree.name not in given:
+                    stack.append(self.formulas[tree.name])
+                elif tree.is_Symbol and tree.name not in given:
+                    read.add(tree.name)
+        return read
+
+    def is_settled_by(self, given: Collection[str], rules: Iterable[Rule]) -> bool:
+        """Whether these fields leave nothing to choose: no variable is missing but hidden ones that nothing reads."""
+        missing = self.variables.keys() - given
+        if not missing or missing & self.fields.keys():
+            return not missing
+        return not self.variables_read([*self.quantities(), *(rule.condition for rule in rules)], given)
+
+    def _with_capacity(self, rule: Rule) -> Rule:
+        if rule.memory is None:
+            return rule
+        pool = self.pools[rule.memory]
+        fits = [operator.le(sum(buffer.bytes for buffer in group), pool.capacity) for group in pool.groups()]
+        return replace(rule, condition=all_of([*fits, *(buffer.bytes >= 0 for buffer in pool.buffers)]))
+
+    def _add_rule(self, rule: Rule) -> None:
+        if rule.name in self._rules:
+            raise InputError(f"the model already has a rule {rule.name!r}")
+        self._rules[rule.name] = rule
+
+    def _claim(self, name: str) -> None:
+        if not isinstance(name, str) or not name.isidentifier():
+            raise InputError(f"{name!r} cannot be a name: use letters, digits and underscores")
+        if name in self.variables or name in self.formulas:
+            raise InputError(f"the model already has a name {name!r}")

@@ -1,0 +1,61 @@
+"""Removes from domains the values that no solution can take, before any engine starts."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from tilesat.solver.domain import Domain
+from tilesat.solver.evaluate import Evaluator
+from tilesat.solver.intervals import Enclosure
+from tilesat.solver.ops import Node
+
+MAX_GRID = 2**15
+_SLICES = 2**10
+
+
+def narrow(domains: Mapping[Node, Domain], constraints: Sequence[Node]) -> dict[Node, Domain]:
+    """The domains that shrink, and what is left of each."""
+    left = dict(domains)
+    for variable in domains:
+        own = [constraint for constraint in constraints if constraint.inputs & variable.inputs]
+        if own:
+            left[variable] = _by_bounds(variable, left[variable], own)
+    groups: dict[int, list[Node]] = {}
+    for constraint in constraints:
+        groups.setdefault(constraint.inputs, []).append(constraint)
+    for inputs, group in sorted(groups.items(), key=lambda item: item[0].bit_count()):
+        scope = {variable: domain for variable, domain in left.items() if variable.inputs & inputs}
+        if 0 < math.prod(map(len, scope.values())) <= MAX_GRID:
+            left |= _by_trying_all(scope, group)
+    return {variable: domain for variable, domain in left.items() if len(domain) < len(domains[variable])}
+
+
+def _by_bounds(variable: Node, domain: Domain, constraints: list[Node]) -> Domain:
+    """Drops the values that fail whatever the other variables are. A long domain only loses its ends."""
+    enclosure = Enclosure(constraints, [variable])
+
+    def may_hold(low: np.ndarray, high: np.ndarray) -> np.ndarray:
+        possible = (most for _, most in enclosure({variable: (low, high)}))
+        return functools.reduce(np.logical_and, possible, np.ones(len(low), bool))
+
+    while len(domain) > MAX_GRID:
+        borders = np.linspace(0, len(domain), _SLICES + 1).round()
+        kept = np.flatnonzero(may_hold(domain.at(borders[:-1]), domain.at(borders[1:] - 1)))
+        if len(kept) and kept[-1] - kept[0] == _SLICES - 1:
+            return domain
+        domain = Domain(domain.values[int(borders[kept[0]]) : int(borders[kept[-1] + 1])] if len(kept) else [])
+    values = domain.array.astype(float)
+    return domain.only(may_hold(values, values))
+
+
+def _by_trying_all(scope: Mapping[Node, Domain], constraints: list[Node]) -> dict[Node, Domain]:
+    grid = dict(zip(scope, np.ix_(*(domain.array for domain in scope.values())), strict=True))
+    everywhere = np.ones([len(domain) for domain in scope.values()], bool)
+    holds = functools.reduce(np.logical_and, Evaluator(constraints, scope)(grid), everywhere)
+    axes = set(range(len(scope)))
+    return {
+        variable: domain.only(np.asarray(holds.any(axis=tuple(axes - {axis}))))
+        for axis, (variable, domain) in enumerate(scope.items())
+    }

@@ -1,0 +1,95 @@
+"""Finds a question's best points, with the two exact engines taking turns.
+
+Branch and bound proves most tilings in less time than importing CP-SAT takes, so it goes first. CP-SAT learns from
+conflicts, which wins where rules are tightly coupled. Each starts from the best points that the other has found.
+"""
+
+import contextlib
+import math
+import time
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from tilesat.solver import DEFAULT_SECONDS, progress
+from tilesat.solver.question import Point, Question
+from tilesat.solver.ranking import Ranking
+from tilesat.solver.search import Search
+
+if TYPE_CHECKING:
+    from tilesat.solver.cpsat import CpSatSearch
+
+Engine = Literal["auto", "branch-and-bound", "cp-sat"]
+_FIRST_TURN, _CPSAT_SHARE = 4.0, 0.25
+
+
+@dataclass(frozen=True)
+class Best:
+    """The best points found, in order. When `proved`, no other point is better, and none at all means infeasible."""
+
+    points: list[Point]
+    proved: bool
+    bound: int | None  # no point has a smaller first key
+
+
+class Clock:
+    """A time limit in seconds of wall time, shared by all the searches of one answer."""
+
+    def __init__(self, seconds: float = DEFAULT_SECONDS) -> None:
+        self.seconds, self._start = seconds, time.monotonic()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._start
+
+    @property
+    def left(self) -> float:
+        progress.report("solving", self.elapsed, self.seconds if self.seconds < math.inf else None)
+        return self.seconds - self.elapsed
+
+
+def optimize(
+    question: Question, clock: Clock, top: int = 1, engine: Engine = "auto", *, any_point: bool = False
+) -> Best:
+    """The `top` best points. With `any_point` the search may stop at the first point that it meets."""
+    if question.is_plainly_empty:
+        return Best([], True, None)
+    ranking = Ranking(question, top)
+    if engine == "cp-sat":
+        proved, bound = _run_cpsat(question, ranking, clock)
+    else:
+        proved, bound = _take_turns(question, ranking, clock, engine == "auto", any_point)
+    if not question.keys or (proved and not ranking.ranks):
+        return Best(ranking.points, proved, None)
+    found = [rank[0] for rank in ranking.ranks[:1]]
+    unexplored = [] if proved else [math.floor(max(bound, question.keys[0].low))]
+    return Best(ranking.points, proved, min(found + unexplored))
+
+
+def _run_cpsat(question: Question, ranking: Ranking, clock: Clock) -> tuple[bool, float]:
+    from tilesat.solver.cpsat import CpSatSearch
+
+    search = CpSatSearch(question, ranking)
+    return search.run(clock.left), search.bound
+
+
+def _take_turns(
+    question: Question, ranking: Ranking, clock: Clock, shares: bool, any_point: bool
+) -> tuple[bool, float]:
+    def is_over() -> bool:
+        return clock.left <= 0 or (any_point and bool(ranking.ranks))
+
+    search, turn = Search(question, ranking), _FIRST_TURN
+    partner: CpSatSearch | None = None
+    while True:
+        pause = time.thread_time() + turn
+        proved = search.run(lambda: is_over() or time.thread_time() > pause)  # noqa: B023
+        if shares and not proved and not is_over():
+            from tilesat.solver.cpsat import CpSatSearch
+            from tilesat.solver.cpsat_model import TooLargeError
+
+            with contextlib.suppress(TooLargeError):  # branch and bound has no such limit, and goes on alone
+                partner = partner or CpSatSearch(question, ranking)
+                proved = partner.run(min(turn * _CPSAT_SHARE, clock.left))
+        if proved or is_over():
+            return proved, max(search.bound, partner.bound if partner else -math.inf)
+        turn *= 2

@@ -1,0 +1,138 @@
+"""Reads an expression that a user typed. Python's parser gives the tree, and nothing of it is ever run as Python."""
+
+import ast
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tilesat.schemas.base import resolve_name
+from tilesat.schemas.errors import InputError
+from tilesat.solver import expr
+from tilesat.solver.expr import Expr, Value
+from tilesat.solver.fields import Choice
+
+MAX_LENGTH, MAX_DEPTH = 10_000, 100
+FUNCTIONS: dict[str, tuple[Callable[..., Value], range]] = {
+    "min": (expr.minimum, range(1, MAX_LENGTH)),
+    "max": (expr.maximum, range(1, MAX_LENGTH)),
+    "abs": (abs, range(1, 2)),
+    "ceil_div": (expr.ceil_div, range(2, 3)),
+    "cdiv": (expr.ceil_div, range(2, 3)),
+    "align_up": (expr.align_up, range(2, 3)),
+    "next_pow2": (expr.next_pow2, range(1, 2)),
+    "gcd": (expr.gcd, range(2, 3)),
+    "select": (expr.select, range(3, 4)),
+}
+_OPERATORS: dict[type, Callable[..., Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.USub: operator.neg,
+    ast.UAdd: lambda value: value,
+    ast.Not: expr.negate,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+}
+_ADVICE: dict[type, str] = {
+    ast.Div: "'/' is not exact: use '//' to round down or ceil_div to round up",
+    ast.BitAnd: "write 'and' for '&'",
+    ast.BitOr: "write 'or' for '|'",
+    ast.Invert: "write 'not' for '~'",
+}
+
+
+def parse(text: str, names: Mapping[str, Value], place: str) -> Value:
+    """The expression that `text` states over `names`. An error starts with `place`."""
+    try:
+        if len(text) > MAX_LENGTH:
+            raise InputError(f"it is longer than the limit of {MAX_LENGTH} characters")
+        return _Reader(names).read(ast.parse(f"({text.strip()}\n)", mode="eval").body, 0)
+    except SyntaxError as error:
+        cause = error.msg
+    except (RecursionError, MemoryError):
+        cause = f"it is nested deeper than the limit of {MAX_DEPTH}"
+    except ZeroDivisionError:
+        cause = "it divides by zero"
+    except ValueError as error:
+        cause = str(error)
+    raise InputError(f"{place}: cannot read {text[:80]!r}: {cause}")
+
+
+class _Reader:
+    def __init__(self, names: Mapping[str, Value]) -> None:
+        self._names = names
+
+    def read(self, node: ast.expr, depth: int) -> Value:
+        if depth > MAX_DEPTH:
+            raise RecursionError
+
+        def part(child: ast.expr) -> Value:
+            return self.read(child, depth + 1)
+
+        match node:
+            case ast.Constant(value=int(number)) if abs(number) <= 2**64:
+                return number
+            case ast.Name(id="true" | "false") if node.id not in self._names:
+                return node.id == "true"
+            case ast.Name(id=name):
+                return self._names[resolve_name("name", name, self._names)]
+            case ast.BinOp(op=ast.Pow()):
+                return _power(node, part(node.left), part(node.right))
+            case ast.BinOp():
+                return _apply(node.op, part(node.left), part(node.right))
+            case ast.UnaryOp():
+                return _apply(node.op, part(node.operand))
+            case ast.BoolOp():
+                return (expr.all_of if isinstance(node.op, ast.And) else expr.any_of)(map(part, node.values))
+            case ast.IfExp():
+                return expr.select(part(node.test), part(node.body), part(node.orelse))
+            case ast.Compare():
+                links = zip([node.left, *node.comparators], node.ops, node.comparators, strict=False)
+                return expr.all_of(self._compare(part(left), op, right, part) for left, op, right in links)
+            case ast.Call(func=ast.Name(id=name), keywords=[]):
+                function, counts = FUNCTIONS[resolve_name("function", name, FUNCTIONS)]
+                if len(node.args) not in counts:
+                    raise InputError(f"{name} takes {counts[0]}{' or more' if len(counts) > 1 else ''} arguments")
+                return function(*map(part, node.args))
+        raise InputError(f"{ast.unparse(node)[:40]} is not allowed: use integers up to 2^64, names and arithmetic")
+
+    def _compare(self, left: Value, op: ast.cmpop, right: ast.expr, part: Callable[[ast.expr], Value]) -> Value:
+        def operand(node: ast.expr) -> Value:
+            word = node.value if isinstance(node, ast.Constant) else node.id if isinstance(node, ast.Name) else None
+            is_word = (
+                isinstance(left, Choice)
+                and isinstance(word, str)
+                and (word not in self._names or isinstance(node, ast.Constant))
+            )
+            return left.field.encode(word) if is_word and isinstance(left, Choice) else part(node)
+
+        if not isinstance(op, ast.In | ast.NotIn):
+            return _apply(op, left, operand(right))
+        if not isinstance(right, ast.List | ast.Tuple | ast.Set):
+            raise InputError("'in' needs a list, as in [16, 32]")
+        choices = [operand(choice) for choice in right.elts]
+        fixed = expr.one_of(left, [choice for choice in choices if isinstance(choice, int)])
+        found = expr.any_of([fixed, *(left == choice for choice in choices if isinstance(choice, Expr))])
+        return found if isinstance(op, ast.In) else expr.negate(found)
+
+
+def _apply(op: ast.AST, *operands: Value) -> Value:
+    if type(op) not in _OPERATORS:
+        raise InputError(_ADVICE.get(type(op), f"the operator {type(op).__name__} is not allowed"))
+    result: Value = _OPERATORS[type(op)](*operands)
+    return result
+
+
+def _power(node: ast.BinOp, base: Value, exponent: Value) -> Value:
+    if any(isinstance(inner, ast.Pow) for inner in ast.walk(node.left)):
+        raise InputError("a power cannot be raised to a power")
+    if not isinstance(exponent, int) or not 0 <= exponent <= expr.MAX_EXPONENT:
+        raise InputError(f"an exponent must be a fixed number in 0..{expr.MAX_EXPONENT}")
+    result: Value = base**exponent
+    return result

@@ -1,0 +1,75 @@
+"""Turns columns of variables into what users get: tilings and Arrow batches, with the derived fields."""
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tilesat.schemas.errors import InputError
+from tilesat.schemas.results import Tiling
+from tilesat.solver.diagram import Columns, Diagram
+from tilesat.solver.evaluate import Evaluator
+from tilesat.solver.fields import Field
+from tilesat.solver.model import Model
+from tilesat.solver.question import Question
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+
+class Rows:
+    def __init__(self, model: Model, question: Question) -> None:
+        if not model.variables:
+            raise InputError("the model has no variable to list: add one with choose")
+        self._fields, self._question = list(model.fields.values()), question
+        nodes = [question.graph.inputs.get(name) or question.node(name) for name in model.fields]
+        self._evaluate = Evaluator(nodes, question.variables)
+
+    @functools.cached_property
+    def diagram(self) -> Diagram:
+        return Diagram(self._question)
+
+    def by_cpsat(self, size: int, start: int) -> Iterator[Columns]:
+        from tilesat.solver.cpsat import enumerate_points
+
+        points = itertools.islice(enumerate_points(self._question), start, None)
+        while chunk := list(itertools.islice(points, size)):
+            yield list(np.array(chunk, np.int64).T)
+
+    def _codes(self, columns: Columns) -> Columns:
+        values = self._evaluate(dict(zip(self._question.variables, columns, strict=True)))
+        try:
+            return [np.ascontiguousarray(np.broadcast_to(value, len(columns[0])), np.int64) for value in values]
+        except OverflowError:
+            raise InputError("a derived field does not fit 64 bits, so it cannot be listed") from None
+
+    def tilings(self, columns: Columns) -> list[Tiling]:
+        values = [
+            [field.labels[code] for code in codes.tolist()] if field.labels else codes.tolist()
+            for field, codes in zip(self._fields, self._codes(columns), strict=True)
+        ]
+        names = [field.name for field in self._fields]
+        return [dict(zip(names, row, strict=True)) for row in zip(*values, strict=True)]
+
+    @functools.cached_property
+    def schema(self) -> "pa.Schema":
+        import pyarrow as pa
+
+        return pa.schema({field.name: _array(field, np.zeros(0, np.int64)).type for field in self._fields})
+
+    def batch(self, columns: Columns) -> "pa.RecordBatch":
+        import pyarrow as pa
+
+        arrays = [_array(field, codes) for field, codes in zip(self._fields, self._codes(columns), strict=True)]
+        return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
+
+
+def _array(field: Field, codes: np.ndarray) -> "pa.Array[Any]":
+    import pyarrow as pa
+
+    # `pa.array` imports pandas when it is installed, which takes longer than most listings.
+    numbers: Any = pa.Array.from_buffers(pa.int64(), len(codes), [None, pa.py_buffer(codes)])  # type: ignore[list-item]
+    array: pa.Array[Any] = pa.array(field.labels).take(numbers) if field.labels else numbers
+    return array

@@ -1,0 +1,56 @@
+"""Runs the manual. Each page gets a scratch folder with a copy of the examples."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+
+import tilesat
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^```(\w+)([^\n]*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def squeezed(line):
+    return " ".join(line.split())
+
+
+def check_session(session, cli):
+    """Each line under a command must be a line of its output, in order. `...` stands for any text."""
+    for entry in re.split(r"^\$ ", session.replace("\\\n", " "), flags=re.MULTILINE)[1:]:
+        command, *expected = entry.splitlines()
+        program, *arguments = shlex.split(command, comments=True)
+        assert program == "tilesat", f"only tilesat runs in a console block: {command}"
+        outcome = cli(*arguments)
+        assert outcome.status != 2 or any("error" in line for line in expected), f"{command}\n{outcome.err}"
+        printed = map(squeezed, (outcome.out + outcome.err).splitlines())
+        for line in filter(None, map(squeezed, expected)):
+            pattern = ".*".join(map(re.escape, line.split("...")))
+            found = line == "..." or any(re.fullmatch(pattern, text) for text in printed)
+            assert found, f"{command}\ndid not print\n{line}\nbut\n{outcome.out}{outcome.err}"
+
+
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: str(p.relative_to(ROOT))
+)
+def test_examples_run_as_printed(page, cli, tmp_path, monkeypatch, capfd):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for language, attributes, body in BLOCK.findall(page.read_text()):
+        if title := re.search(r'title="([^"]+)"', attributes):
+            Path(title[1]).write_text(body)
+        elif language == "python":
+            exec(compile(body, str(page), "exec"), namespace)
+            capfd.readouterr()
+        elif language == "console":
+            check_session(body, cli)
+
+
+@pytest.mark.parametrize("op", tilesat.operators())
+def test_operator_page_is_current(op, cli):
+    page = ROOT / "docs" / "operators" / f"{op}.md"
+    assert page.read_text() == cli("describe", op, "--markdown").out, f"run: tilesat describe {op} --markdown > {page}"
