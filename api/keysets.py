@@ -18,6 +18,7 @@ from tilesat.models.keys.selection import Selection
 from tilesat.models.keys.values import some
 from tilesat.schemas.errors import InputError, LimitError, unknown_name
 from tilesat.schemas.keys import Coverage, Header, HeaderError, KeyInfo, KeyReport, shorten
+from tilesat.solver import DEFAULT_SECONDS
 from tilesat.solver.boxes import Point
 
 if TYPE_CHECKING:
@@ -125,7 +126,7 @@ class KeySet:
         *conditions: str,
         inputs: Mapping[str, Iterable[int]] | None = None,
         computed: Mapping[str, str] | None = None,
-        time_limit: float = 60.0,
+        time_limit: float = DEFAULT_SECONDS,
     ) -> Coverage:
         """Proves that every key that the host can produce is selected, or finds one that is not.
 

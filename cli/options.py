@@ -87,7 +87,11 @@ class Request:
 
 
 def with_request(command: Callable[..., Exit]) -> Callable[..., None]:
-    """Turns `command(request, own options...)` into a command with the shared arguments and a progress bar."""
+    """Turns `command(request, own options...)` into a command with the shared arguments and a progress bar.
+
+    The shared arguments are the fields of the dataclass with which `request` is annotated.
+    """
+    first, *rest = inspect.signature(command).parameters.values()
     shared = [
         inspect.Parameter(
             field.name,
@@ -95,12 +99,12 @@ def with_request(command: Callable[..., Exit]) -> Callable[..., None]:
             annotation=field.type,
             default=inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default,
         )
-        for field in dataclasses.fields(Request)
+        for field in dataclasses.fields(first.annotation)
     ]
-    own = [p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in inspect.signature(command).parameters.values()][1:]
+    own = [p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in rest]
 
     def run(**arguments: Any) -> None:
-        request = Request(**{parameter.name: arguments.pop(parameter.name) for parameter in shared})
+        request = first.annotation(**{parameter.name: arguments.pop(parameter.name) for parameter in shared})
         with progress_bar():
             status = command(request, **arguments)
         raise typer.Exit(status)

@@ -114,7 +114,7 @@ def test_a_key_with_no_kernel_exits_1_with_the_nearest(cli):
         (("encode", SOFTMAX, "T=1"), "add PATH, TILE, TAIL"),
         (("encode", SOFTMAX, "TILES=1"), "did you mean 'TILE'"),
         (("encode", SOFTMAX, "T=1", "T=0"), "given twice"),
-        (("encode", SOFTMAX, "T"), "NAME=VALUE"),
+        (("encode", SOFTMAX, "T"), "name=value"),
         (("encode", SOFTMAX, "T=1,PATH=10,TILE=2,TAIL=0"), "TILE does not declare 2"),
         (("encode", SOFTMAX, "T=wide,PATH=10,TILE=16,TAIL=0"), "choose from C_DT_FLOAT, C_DT_FLOAT16"),
         (("check", "absent.h"), "cannot read absent.h"),

@@ -1,0 +1,78 @@
+"""Answers about tiling keys, as text."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+from tilesat.cli.progress import clear_progress
+from tilesat.schemas.keys import Coverage, KeyInfo, KeyReport, printable
+
+
+def print_lines(lines: Iterable[object], *, to_stderr: bool = False) -> None:
+    clear_progress()
+    for line in lines:
+        print(printable(str(line)), file=sys.stderr if to_stderr else sys.stdout)
+
+
+def print_keys(chunks: Iterable[list[int]], as_json: bool, limit: int | None = None) -> None:
+    shape, written = ",%d" if as_json else "%d\n", 0
+    sys.stdout.write('{"keys": [' if as_json else "")
+    for chunk in chunks:
+        keys = tuple(chunk if limit is None else chunk[: limit - written])
+        if sys.stdout.isatty():
+            clear_progress()
+        text = shape * len(keys) % keys
+        sys.stdout.write(text if written else text.removeprefix(","))
+        written += len(keys)
+        if written == limit:
+            break
+    sys.stdout.write("]}\n" if as_json else "")
+
+
+def _plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def summary(reports: Sequence[KeyReport]) -> str:
+    severities = [finding.severity for report in reports for finding in report.findings]
+    found = ", ".join(_plural(severities.count(severity), severity) for severity in ("error", "warning"))
+    if len(reports) != 1:
+        return f"{_plural(len(reports), 'header')}, {sum(not report.ok for report in reports)} failed: {found}"
+    report = reports[0]
+    if report.bits is None or report.groups is None or report.count is None:
+        return f"{report.file}: {found}"
+    figures = f"{_plural(report.count, 'key')} in {_plural(report.groups, 'group')}, {_plural(report.bits, 'bit')}"
+    return f"{report.file}: {figures}; {found}"
+
+
+def _value(info: KeyInfo, name: str) -> str:
+    return f"{name} = {info.params[name]}" + (f" ({info.names[name]})" if name in info.names else "")
+
+
+def verdict(info: KeyInfo) -> Iterator[str]:
+    if info.selected:
+        yield f"selected by group {info.group} at {info.file}:{info.line}"
+        yield f"  tiling struct: {info.tiling_struct or 'the default'}"
+        flag = None if info.deterministic is None else str(info.deterministic).lower()
+        riders = {"kernel type": info.kernel_type, "deterministic": flag, "group id": info.group_id}
+        yield from (f"  {label}: {value}" for label, value in riders.items() if value is not None)
+        return
+    yield f"key {info.key} is declared but not selected, so it has no kernel"
+    if near := info.nearest:
+        changes = ", ".join(_value(near, name) for name in info.params if near.params[name] != info.params[name])
+        yield f"the nearest selected key is {near.key}, with {changes}: group {near.group} at {near.file}:{near.line}"
+
+
+def explanation(info: KeyInfo) -> list[str]:
+    return [f"key {info.key}", *(f"  {_value(info, name)}" for name in info.params), *verdict(info)]
+
+
+def proof(coverage: Coverage) -> Iterator[str]:
+    if coverage.status == "covered":
+        yield "covered: every key that the host can produce, as described, has a kernel"
+    elif coverage.status == "unreachable":
+        yield "the host as described can produce no key at all, so nothing is proved; check the conditions"
+    else:
+        inputs = ", ".join(f"{name} = {value}" for name, value in (coverage.inputs or {}).items())
+        yield f"not covered: {f'for {inputs}, ' if inputs else ''}the host can produce"
+        yield from (f"  {name} = {value}, which is not declared" for name, value in (coverage.undeclared or {}).items())
+        yield from explanation(coverage.witness) if coverage.witness else ()
