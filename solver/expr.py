@@ -119,7 +119,7 @@ class Expr:
 def _fold(op: Op, on_integers: Callable[..., int], values: Sequence[Value]) -> Value:
     if not any(isinstance(value, Expr) for value in values):
         return on_integers(*(int(term(value)) for value in values))
-    return values[0] if len(values) == 1 else _call(op, *values)
+    return values[0] if len(values) == 1 and op in (Op.MIN, Op.MAX) else _call(op, *values)
 
 
 @overload
