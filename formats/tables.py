@@ -127,7 +127,7 @@ def _read_csv(path: StrPath, names: Collection[str]) -> Sheet:
     from pyarrow import csv as arrow_csv
 
     text = read_text(path, MAX_TABLE_BYTES)
-    line, delimiter, header = _find_header(path, text, names)
+    line, delimiter, header = find_header(path, text, names)
     numbered = [str(index) for index in range(len(header))]
     table = arrow_csv.read_csv(
         pa.BufferReader(f"{text}\n".encode()),
@@ -153,7 +153,7 @@ def _skip_blank(row: Any) -> str:
     return "error" if row.text.strip(" \t,;|") else "skip"
 
 
-def _find_header(path: StrPath, text: str, names: Collection[str]) -> tuple[int, str, list[str]]:
+def find_header(path: StrPath, text: str, names: Collection[str]) -> tuple[int, str, list[str]]:
     """The header's line, separator and cells: the line and separator that show the most known names."""
     known = set(map(fold, names))
     lines = enumerate(itertools.islice(io.StringIO(text[:MIB], newline=None), _TITLE_LINES), 1)

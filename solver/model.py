@@ -69,6 +69,7 @@ class Model:
         self.fields: dict[str, Field] = {}  # in the order shown, with the derived ones
         self.formulas: dict[str, sympy.Expr] = {}
         self.sizes: dict[str, int] = {}
+        self.symbolic: set[str] = set()
         self.constants: dict[str, int] = {}
         self.pools: dict[str, Pool] = {}
         self.rule_sets: dict[str, tuple[frozenset[str], frozenset[str]]] = {}
@@ -109,9 +110,16 @@ class Model:
         self.formulas[name] = term(value)
         return Expr.named(name)
 
-    def size(self, name: str, value: int) -> Expr:
-        """Names one of the problem's sizes."""
+    def size(self, name: str, value: int, *, symbolic: bool = False) -> Expr:
+        """Names one of the problem's sizes.
+
+        `symbolic` promises that the buffers, the derived fields and the hardware and kernel rules read this size only
+        through its name, never as a number, so that legality can be proved over a range of it. Domains, conventions
+        and the cost may still read the number.
+        """
         self.sizes[name] = value
+        if symbolic:
+            self.symbolic.add(name)
         return self.define(name, value)
 
     def constant(self, name: str, value: int) -> Expr:

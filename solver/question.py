@@ -1,5 +1,6 @@
 """A model and a choice of rules, compiled into what the engines take."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tilesat.solver.domain import Domain
@@ -24,6 +25,8 @@ class Question:
         Fields, chosen or derived, that take this value whatever their domain or formula says.
     domains
         Values to search instead. A size, a derived field or a new name given here becomes a variable too.
+    failing
+        Conditions that must not hold: each is false, or divides by zero.
     """
 
     def __init__(
@@ -33,12 +36,14 @@ class Question:
         keys: Sequence[Value] = (),
         given: Mapping[str, Value] | None = None,
         domains: Mapping[str, Domain] | None = None,
+        failing: Iterable[Value] = (),
     ) -> None:
         given = given or {}
         searched = {name: variable.domain for name, variable in model.variables.items()} | dict(domains or {})
         self.domains = {name: domain for name, domain in searched.items() if name not in given}
         self._formulas = model.formulas | {name: term(value) for name, value in given.items()}
         self._conditions = [term(rule.condition) for rule in rules]
+        self._failing = [term(condition) for condition in failing]
         self._quantities = [term(quantity) for quantity in (*model.quantities(), *keys)]
         self._lower()
         for _ in range(_NARROWING_ROUNDS):
@@ -52,6 +57,13 @@ class Question:
     def codes(self, point: Point) -> dict[str, int]:
         return dict(zip(self.domains, point, strict=True))
 
+    def reordered(self, names: Sequence[str]) -> "Question":
+        """The same constraints, with no keys, over the variables in another order."""
+        question = copy.copy(self)
+        question.domains, question.keys = {name: self.domains[name] for name in names}, []
+        question._lower()
+        return question
+
     def _lower(self) -> None:
         self.graph = graph = Graph(self._formulas)
         for name, domain in self.domains.items():
@@ -59,6 +71,7 @@ class Question:
             graph.add_input(name, values[0], values[-1], domain.stride)
         self.variables = list(graph.inputs.values())
         required = [*map(graph.holds, self._conditions), *map(graph.defined, self._quantities)]
+        required += [graph.apply(Op.NOT, graph.holds(condition)) for condition in self._failing]
         self.constraints = list(dict.fromkeys(part for node in required for part in _conjuncts(node)))
         self.is_plainly_empty = graph.false in self.constraints or not all(self.domains.values())
 

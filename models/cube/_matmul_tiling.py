@@ -66,8 +66,8 @@ def choose_tiling(model: Model, p: MatmulProblem, chip: Chip) -> Tiling:
         raise InputError(f"{chip.name} does not multiply {p.dtype}; it takes {', '.join(chip.cube_mkn)}")
     c0 = chip.cube_mkn[p.dtype].k
     k_unit = c0 if p.trans_b and not p.trans_a else max(16, c0)
-    for size in ("m", "n", "k"):
-        model.size(size, getattr(p, size))
+    for size in ("m", "n", "k", "batch"):
+        model.size(size, getattr(p, size), symbolic=True)
     for name, values in _fields(p, chip, c0, k_unit).items():
         if isinstance(values, range | list):
             model.choose(name, values, FIELDS.get(name, "L1 buffers of that input"), hidden=name not in FIELDS)
@@ -82,7 +82,7 @@ def choose_tiling(model: Model, p: MatmulProblem, chip: Chip) -> Tiling:
     blocks_n = model.define("blocks_n", ceil_div(f["n"], block_n))
     blocks_k = model.define("blocks_k", ceil_div(f["k"], block_k))
     shared = {"k_parallel": blocks_k, "k_atomic": blocks_m * blocks_n * blocks_k}
-    items = model.define("items", shared.get(p.kernel, p.batch * blocks_m * blocks_n))
+    items = model.define("items", shared.get(p.kernel, f["batch"] * blocks_m * blocks_n))
     cores = model.derive("usedCoreNum", minimum(chip.cube_cores, items), FIELDS["usedCoreNum"])
     k_tiles = model.define("k_tiles", ceil_div(block_k, f["baseK"]))
     model.show_fields(list(FIELDS), ignoring=("m_dim", "n_dim", "k_dim", "tilingEnable", *L2_FIELDS))

@@ -85,7 +85,7 @@ def _kernel_rules(model: Model, p: MatmulProblem, t: Tiling) -> None:
     model.require("step-nest", any_of(nests), KERNEL, "one side's K step spans the other's, or all of K (inferred)")
 
     if p.kernel in ("plain", "api"):
-        least = p.k if p.exact[2] else p.k - t.c0 + 1
+        least = model.names["k"] - (0 if p.exact[2] else t.c0 - 1)
         model.require("whole-k", t.single_k >= least, KERNEL, "this kernel does not split K")
     if p.kernel in ("plain", "k_atomic"):
         one_tile = (t.block_m <= t.base_m) & (t.block_n <= t.base_n)
