@@ -3,7 +3,6 @@
 import copy
 import functools
 import math
-import random
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
@@ -92,7 +91,7 @@ class Space:
 
     def count(self) -> int:
         """The number of tilings, found without listing them."""
-        return self._rows.diagram.count()
+        return self._rows.count()
 
     def __getitem__(self, position: int) -> Tiling:
         """The tiling at this position of the listing."""
@@ -112,13 +111,7 @@ class Space:
 
     def _draw(self, n: int, seed: int | None) -> list[np.ndarray]:
         _check_range("the sample size", n, 0, MAX_SAMPLE)
-        generator, count = random.Random(seed), self.count()
-        if count < 2**62:
-            return self._rows.diagram.rows(generator.sample(range(count), min(n, count)))
-        ranks: dict[int, None] = {}  # `random.sample` takes no range this long
-        while len(ranks) < n:
-            ranks[generator.randrange(count)] = None
-        return self._rows.diagram.rows(list(ranks))
+        return self._rows.draw(n, seed)
 
     @property
     def schema(self) -> "pa.Schema":
@@ -138,7 +131,7 @@ class Space:
         rows, left = self._rows, math.inf if limit is None else limit
         size = int(max(min(size, left), 1))
         by_diagram = resolve_name("engine", engine, get_args(ListingEngine)) == "diagram"
-        total = min(self.count() - start, left) if by_diagram and rows.diagram.is_whole else limit
+        total = min(rows.diagram.count() - start, left) if by_diagram and rows.diagram.is_whole else limit
         done = 0
         for columns in rows.diagram.batches(size, start) if by_diagram else rows.by_cpsat(size, start):
             batch = rows.batch(columns).slice(0, int(min(left - done, size)))

@@ -17,6 +17,7 @@ from tilesat.solver.ops import Node, Op, cone
 from tilesat.solver.question import Question
 
 _CACHED_CELLS = 2**17
+_PROBED_STATES, _WORTH_PRUNING = 512, 0.9  # bounds cost more than they save unless they drop a tenth of the states
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,9 @@ class Step:
         reached = States(dict(zip(self.after, self._advance(known), strict=True)), len(cells))
         firsts, classes = _merge(reached)
         merged = reached.take(firsts)
-        if by_value and (hopeful := self._hopeful(merged)) is not None:
+        probe = merged.take(np.arange(0, merged.count, merged.count // _PROBED_STATES + 1))
+        if by_value and self._hopeful(probe).sum() < _WORTH_PRUNING * probe.count:
+            hopeful = self._hopeful(merged)
             merged = merged.take(np.flatnonzero(hopeful))
             classes = np.where(hopeful, np.cumsum(hopeful) - 1, -1).take(classes)
         child = np.full(wanted.size, -1, np.int32)
@@ -91,12 +94,11 @@ class Step:
                 allowed[:, start : start + width] &= holds.astype(bool, copy=False)
         return allowed
 
-    def _hopeful(self, states: States) -> np.ndarray | None:
-        """Which states the bounds leave a chance of completion, or None for all."""
-        points = {node: (column := states.columns[node].astype(float), column) for node in self._exact}
-        possible = (most for _, most in self._outlook(points))
-        hopeful = functools.reduce(np.logical_and, possible, np.ones(states.count, bool))
-        return None if hopeful.all() else hopeful
+    def _hopeful(self, states: States) -> np.ndarray:
+        """Which states the bounds leave a chance of completion."""
+        columns = {node: states.columns[node].astype(float) for node in self._exact}
+        possible = (most for _, most in self._outlook({node: (column, column) for node, column in columns.items()}))
+        return functools.reduce(np.logical_and, possible, np.ones(states.count, bool))
 
 
 def plan(question: Question) -> list[Step]:
@@ -107,6 +109,22 @@ def plan(question: Question) -> list[Step]:
         values = domain.array.astype(storage(variable))
         steps.append(Step(variable, values, steps[-1].after if steps else [], question.constraints))
     return steps
+
+
+def quick_order(question: Question) -> list[str]:
+    """The variables in order, except that each is moved up to where it settles every constraint that reads it.
+
+    There its layer adds nothing to the states, and the nodes that only it was waiting for leave them.
+    """
+    inputs = {name: node.inputs for name, node in question.graph.inputs.items()}
+    scopes = {node.inputs for node in question.constraints}
+    needs = {name: functools.reduce(int.__or__, (s for s in scopes if s & bit), bit) for name, bit in inputs.items()}
+    order, known = [], 0
+    while inputs:
+        name = next((name for name, bit in inputs.items() if needs[name] & ~known == bit), next(iter(inputs)))
+        known |= inputs.pop(name)
+        order.append(name)
+    return order
 
 
 def _frontier(roots: list[Node], known: int) -> list[Node]:

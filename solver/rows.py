@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import random
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ from tilesat.schemas.results import Tiling
 from tilesat.solver.diagram import Columns, Diagram
 from tilesat.solver.evaluate import Evaluator
 from tilesat.solver.fields import Field
+from tilesat.solver.layers import quick_order
 from tilesat.solver.model import Model
 from tilesat.solver.question import Question
 
@@ -30,6 +32,26 @@ class Rows:
     @functools.cached_property
     def diagram(self) -> Diagram:
         return Diagram(self._question)
+
+    @functools.cached_property
+    def _unordered(self) -> tuple[list[str], Diagram]:
+        """A diagram of the same rows in another order, often far smaller, for questions to which order is nothing."""
+        order = quick_order(self._question)
+        return order, self.diagram if order == list(self._question.domains) else Diagram(
+            self._question.reordered(order)
+        )
+
+    def count(self) -> int:
+        return self._unordered[1].count()
+
+    def draw(self, n: int, seed: int | None) -> Columns:
+        """`n` different rows, drawn uniformly."""
+        (order, diagram), generator, count = self._unordered, random.Random(seed), self.count()
+        ranks = dict.fromkeys(generator.sample(range(count), min(n, count)) if count < 2**62 else ())
+        while len(ranks) < min(n, count):  # `random.sample` takes no range this long
+            ranks[generator.randrange(count)] = None
+        columns = dict(zip(order, diagram.rows(list(ranks)), strict=True))
+        return [columns[name] for name in self._question.domains]
 
     def by_cpsat(self, size: int, start: int) -> Iterator[Columns]:
         from tilesat.solver.cpsat import enumerate_points
