@@ -1,0 +1,1 @@
+"""The operators that MindSpore AKG tunes."""

@@ -1,0 +1,118 @@
+"""The problems of MindSpore AKG's convolutions and matmul."""
+
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from tilesat.schemas.base import MAX_SIZE, Count, Listed, Schema, Size, one_word_of, split_list
+from tilesat.schemas.dtypes import DataType, DType
+
+MAX_BATCH_AXES, MAX_TUNING_ATTRS = 8, 64
+
+
+def as_list(value: Any) -> list[Any]:
+    """The items of a list, of its text, or of one value alone."""
+    items = split_list(value.tolist() if hasattr(value, "tolist") else value)
+    return list(items) if isinstance(items, list | tuple) else [items]
+
+
+def _numbers(*names: str, shortens: bool = False) -> BeforeValidator:
+    """One number per name. A list that `shortens` may give one number for all, or one per axis."""
+
+    def read(value: Any) -> list[Any]:
+        items = as_list(value)
+        if shortens and len(items) in (1, 2):
+            return [item for item in items for _ in range(len(names) // len(items))]
+        if len(items) != len(names):
+            raise ValueError(f"give {len(names)} numbers ({', '.join(names)}), not {len(items)}")
+        return items
+
+    return BeforeValidator(read)
+
+
+PerAxis = Annotated[tuple[Size, Size], _numbers("height", "width", shortens=True)]
+
+
+class ConvProblem(Schema):
+    """A forward convolution. A gradient is stated by the convolution that it belongs to."""
+
+    fmap_shape: Annotated[tuple[Size, Size, Size, Size], _numbers("N", "Ci", "H", "W")] = Field(
+        description="the forward input: images, channels, height, width"
+    )
+    filter_shape: Annotated[tuple[Size, Size, Size, Size], _numbers("Co", "Ci", "Kh", "Kw")] = Field(
+        description="the filter: output channels, input channels, height, width"
+    )
+    pad: Annotated[tuple[Count, Count, Count, Count], _numbers("top", "bottom", "left", "right", shortens=True)] = (
+        Field((0, 0, 0, 0), description="top, bottom, left, right; or one number per axis, or one for all")
+    )
+    stride: PerAxis = Field((1, 1), description="along the height and the width, or one number for both")
+    dilation: PerAxis = Field((1, 1), description="along the height and the width, or one number for both")
+
+    @model_validator(mode="after")
+    def _shapes_agree(self) -> Self:
+        if self.fmap_shape[1] != self.filter_shape[1]:
+            raise ValueError(
+                f"fmap_shape has {self.fmap_shape[1]} channels but filter_shape takes {self.filter_shape[1]}; "
+                "the orders are N,Ci,H,W and Co,Ci,Kh,Kw"
+            )
+        for index, axis in enumerate(("height", "width")):
+            size, taps, pads = self.fmap_shape[2 + index], self.filter_shape[2 + index], self.pad[2 * index :][:2]
+            if max(pads) >= taps:
+                raise ValueError(f"a pad of {max(pads)} along the {axis} must be less than the filter's {taps}")
+            if size + sum(pads) < taps:
+                raise ValueError(f"the padded input's {axis}, {size + sum(pads)}, is less than the filter's {taps}")
+        return self
+
+
+def _is_float(dtype: DataType) -> DataType:
+    if dtype not in (DataType.FLOAT16, DataType.FLOAT32):
+        raise ValueError("AKG's matmul takes float16 or float32")
+    return dtype
+
+
+def _read_batch(value: Any) -> Any:
+    """A number stays a number, since the number 1 has no batch axis and the list [1] has one."""
+    is_list = isinstance(value, list | tuple) or (isinstance(value, str) and any(mark in value for mark in "[(,"))
+    axes = _BatchAxes.parse({"axes": as_list(value)}, "batch").axes
+    if math.prod(axes) > MAX_SIZE:
+        raise ValueError(f"the axes hold more than {MAX_SIZE} products")
+    return axes if is_list else axes[0]
+
+
+class _BatchAxes(Schema):
+    axes: tuple[Size, ...] = Field(max_length=MAX_BATCH_AXES)
+
+
+Float = Annotated[DType, AfterValidator(_is_float)]
+
+
+class AkgMatmulProblem(Schema):
+    m: Size = Field(description="rows of A and C")
+    k: Size = Field(description="columns of A and rows of B")
+    n: Size = Field(description="columns of B and C")
+    batch: Annotated[int | tuple[int, ...], BeforeValidator(_read_batch)] = Field(
+        1, description="independent products: a number, or the list of batch axes"
+    )
+    adj_x: bool = Field(False, description="A is stored transposed")
+    adj_y: bool = Field(False, description="B is stored transposed")
+    left_format: Annotated[Literal["zZ", "zN"], one_word_of("zZ", "zN")] = Field(
+        "zN", description="A's layout of blocks: zZ or zN"
+    )
+    right_format: Annotated[Literal["zZ", "zN", "nZ"], one_word_of("zZ", "zN", "nZ")] = Field(
+        "zN", description="B's layout of blocks: zZ, zN or nZ"
+    )
+    dtype: Float = Field(DataType.FLOAT16, description="type of A and B: float16 or float32")
+    out_dtype: Float = Field(
+        default_factory=lambda problem: problem.get("dtype", DataType.FLOAT16),
+        description="type of C: float16 or float32; by default dtype",
+    )
+    tuning_attrs: Annotated[tuple[str, ...], Listed] = Field(
+        (), max_length=MAX_TUNING_ATTRS, description="compiler switches to tune as well; each adds a field of 0 or 1"
+    )
+
+    @property
+    def batch_axes(self) -> tuple[int, ...]:
+        if isinstance(self.batch, tuple):
+            return self.batch
+        return () if self.batch == 1 else (self.batch,)
