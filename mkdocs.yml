@@ -9,5 +9,8 @@ nav:
       - keys.md
   - Operators:
       - operators/matmul.md
+      - operators/conv3d-backprop-input.md
+      - operators/conv3d-backprop-filter.md
+      - operators/conv3d-transpose.md
   - Figures:
       - figures/keys.md

@@ -1,0 +1,5 @@
+"""The 3D convolution gradients."""
+
+from tilesat.formats.dialects import Dialect
+
+DIALECT = Dialect()
