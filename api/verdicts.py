@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from tilesat.chips import ChipChoice
+from tilesat.chips import ChipChoice, changed
+from tilesat.chips import chip as chip_named
 from tilesat.formats.cases import REMARKS, read_case
 from tilesat.formats.dialects import dialect_of
 from tilesat.formats.files import StrPath
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
 
 DETAILED_ROWS = 5
 RowSource = Callable[[int], tuple[Space, dict[str, int]]]
-OpenSpace = Callable[[Mapping[str, Any], str | None], Space]  # from a row's problem and chip
+OpenSpace = Callable[[Mapping[str, Any], ChipChoice | None], Space]  # from a row's problem and chip
 
 
 class _Outcome(NamedTuple):
@@ -166,7 +167,7 @@ def verify_table(
 def _encode(field: Field, column: Any, place: Callable[[int], str]) -> np.ndarray:
     """Reads each distinct value once."""
     encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
-    numbers, codes = np.from_dlpack(encoded.indices), []
+    numbers, codes = np.from_dlpack(encoded.indices).astype(np.intp), []
     for number, value in enumerate(encoded.dictionary.to_pylist()):
         try:
             codes.append(field.encode(value))
@@ -205,7 +206,7 @@ def verify_cases(op: Operator, path: StrPath, open_space: OpenSpace, seconds: fl
 
 def _verify_cases(op: Operator, cases: Sequence[Case], open_space: OpenSpace, seconds: float) -> Verdicts:
     def source(row: int) -> tuple[Space, dict[str, int]]:
-        space = open_space(cases[row].problem, cases[row].chip)
+        space = open_space(cases[row].problem, _own_chip(cases[row]))
         return space, space.codes(cases[row].tiling)
 
     verdicts = Verdicts(op.name, len(cases), lambda row: cases[row].place, source, seconds)
@@ -214,10 +215,10 @@ def _verify_cases(op: Operator, cases: Sequence[Case], open_space: OpenSpace, se
         if case.unsupported:
             verdicts._outcome_of[row] = verdicts._number(_Outcome(None, unsupported=case.unsupported))
         else:
-            by_problem.setdefault(json.dumps([case.problem, case.chip], default=str), []).append(row)
+            by_problem.setdefault(json.dumps([case.problem, case.chip, case.chip_figures], default=str), []).append(row)
     for rows in by_problem.values():
         with _at(cases[rows[0]].place):
-            space = open_space(cases[rows[0]].problem, cases[rows[0]].chip)
+            space = open_space(cases[rows[0]].problem, _own_chip(cases[rows[0]]))
         by_fields: dict[tuple[str, ...], list[tuple[int, ...]]] = {}
         for row in rows:
             with _at(cases[row].place):
@@ -228,6 +229,13 @@ def _verify_cases(op: Operator, cases: Sequence[Case], open_space: OpenSpace, se
             verdicts._judge(space, numbers, dict(zip(names, columns, strict=True)))
         progress.report("verifying", rows[0], len(cases))
     return verdicts
+
+
+def _own_chip(case: Case) -> ChipChoice | None:
+    if not case.chip_figures or not case.chip:
+        return case.chip
+    stock = chip_named(case.chip)
+    return changed(stock, {name: value for name, value in case.chip_figures.items() if getattr(stock, name) != value})
 
 
 @contextmanager

@@ -14,6 +14,7 @@ from tilesat.cli.status import Exit
 from tilesat.schemas.errors import InputError
 
 if TYPE_CHECKING:
+    from tilesat.chips import ChipChoice
     from tilesat.models.operator import Operator
     from tilesat.spaces import Space
 
@@ -66,14 +67,14 @@ class Request:
             raise InputError(f"{self.problem_file}: a problem is an object of names and values")
         return overridden(stored, read_words(self.words or [], "problem"))
 
-    def device(self, own_chip: str | None = None) -> Any:
+    def device(self, own_chip: "ChipChoice | None" = None) -> Any:
         from tilesat.chips import changed, find_chip
         from tilesat.formats.words import read_words
 
         chip = find_chip(self.chip or own_chip or self.operator.default_chip, self.operator.catalogue)
         return changed(chip, read_words(self.chip_changes or [], "--chip-set"))
 
-    def space(self, own_problem: Mapping[str, Any] | None = None, own_chip: str | None = None) -> "Space":
+    def space(self, own_problem: Mapping[str, Any] | None = None, own_chip: "ChipChoice | None" = None) -> "Space":
         """The space asked for. What the command gives takes the place of a table row's own problem and chip."""
         from tilesat.formats.words import read_words
         from tilesat.loading import instantiate, overridden

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -75,7 +76,8 @@ def read_bank(path: Path, rows: Iterable[Row]) -> list[Case]:
     """The entries as cases, for the chip that the file's name gives."""
     named = _FILE_NAME.match(path.name)
     chip, cores = (named["chip"], int(named["cores"])) if named else (None, None)
-    return [_case(place, row, chip, cores) for place, row in rows]
+    figures = {"cube_cores": cores} if cores else {}  # a chip may be split between users
+    return [replace(_case(place, row, chip, cores), chip_figures=figures) for place, row in rows]
 
 
 def _case(place: str, row: dict[str, Any], chip: str | None, cores: int | None) -> Case:

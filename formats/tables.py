@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from tilesat.formats.files import MIB, StrPath, read_bytes, read_text
 from tilesat.schemas.base import fold
@@ -149,7 +149,7 @@ def _read_csv(path: StrPath, names: Collection[str]) -> Sheet:
     )
 
 
-def _skip_blank(row: Any) -> str:
+def _skip_blank(row: Any) -> Literal["skip", "error"]:
     return "error" if row.text.strip(" \t,;|") else "skip"
 
 

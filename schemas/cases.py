@@ -14,3 +14,4 @@ class Case:
     problem: Mapping[str, Any] = field(default_factory=dict)
     chip: str | None = None
     unsupported: str | None = None
+    chip_figures: Mapping[str, Any] = field(default_factory=dict)  # what the file says of the chip

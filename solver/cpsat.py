@@ -1,5 +1,6 @@
 """Runs CP-SAT on a question: to rank its points, or to list them."""
 
+import contextlib
 import math
 import queue
 import threading
@@ -114,10 +115,9 @@ class _Collector(cp_model.CpSolverSolutionCallback):
     def on_solution_callback(self) -> None:
         point = tuple(map(self.value, self.variables))
         while not self.closed.is_set():
-            try:
-                return self.points.put(point, timeout=_POLL_SECONDS)
-            except queue.Full:
-                continue
+            with contextlib.suppress(queue.Full):
+                self.points.put(point, timeout=_POLL_SECONDS)
+                return
 
 
 def enumerate_points(question: Question) -> Iterator[Point]:

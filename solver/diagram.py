@@ -109,11 +109,13 @@ class _Section:
         columns = []
         kept, repeats, skip = _window(self.paths[start].take(states), skip, count)
         states = states[kept]
-        for edges, paths in zip(self._edges[start:stop], self.paths[start + 1 :], strict=False):
+        for edges, above, paths in zip(
+            self._edges[start:stop], self.paths[start:], self.paths[start + 1 :], strict=False
+        ):
             first = edges.offsets.take(states)
             taken = _runs(first, edges.offsets.take(states + 1) - first)
             states = edges.child.take(taken)
-            kept, repeats, skip = _window(paths.take(states), skip, count)
+            kept, repeats, skip = _window(paths.take(states).astype(above.dtype, copy=False), skip, count)
             states = states[kept]
             columns.append(np.repeat(edges.values.take(taken[kept]), repeats))
         return columns, states, repeats, skip
@@ -135,8 +137,8 @@ class _Section:
         total = int(paths.sum())
         for skip in range(0, total, size):
             count = min(size, total - skip)
-            kept, repeats, _ = _window(paths, skip, count)
-            columns, ends = self.window(roots, skip, count)
+            kept, repeats, inside = _window(paths, skip, count)
+            columns, ends = self.window(roots[kept], inside, count)
             columns = [np.repeat(prefix[kept], repeats) for prefix in prefixes] + columns
             if not self.rest:
                 yield columns

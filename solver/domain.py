@@ -45,7 +45,7 @@ class Domain:
     def at(self, positions: NDArray[Any]) -> NDArray[Any]:
         """The values at these positions, in the positions' own type."""
         if isinstance(self.values, range):
-            return positions * self.values.step + self.values.start
+            return np.asarray(positions * self.values.step + self.values.start)
         return self.array[positions.astype(np.intp)].astype(positions.dtype)
 
     def only(self, kept: NDArray[np.bool_]) -> "Domain":

@@ -97,7 +97,7 @@ class Expr:
         return _call(Op.EQ, self, other)
 
     def __ne__(self, other: Any) -> "Expr":  # type: ignore[override]
-        return ~(self == other)
+        return _call(Op.NOT, self == other)
 
     def __truediv__(self, other: Value) -> NoReturn:
         raise InputError("'/' is not exact: use '//' to round down or ceil_div to round up")

@@ -71,11 +71,11 @@ class Judge:
             return Violation(rule=rule.name, kind=rule.kind, message=self._explain(rule))
         excess = usage.bytes - usage.capacity
         buffers = ", ".join(f"{name} {size}" for name, size in usage.buffers.items())
-        message = f"{str(rule.memory).upper()} needs {usage.bytes} bytes and has {usage.capacity}: {excess} too many ({buffers})"
+        need = f"{str(rule.memory).upper()} needs {usage.bytes} bytes and has {usage.capacity}"
         return Violation(
             rule=rule.name,
             kind=rule.kind,
-            message=message,
+            message=f"{need}: {excess} too many ({buffers})",
             needed=usage.bytes,
             available=usage.capacity,
             excess=excess,

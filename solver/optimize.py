@@ -8,15 +8,12 @@ import contextlib
 import math
 import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from tilesat.solver import DEFAULT_SECONDS, progress
 from tilesat.solver.question import Point, Question
 from tilesat.solver.ranking import Ranking
 from tilesat.solver.search import Search
-
-if TYPE_CHECKING:
-    from tilesat.solver.cpsat import CpSatSearch
 
 Engine = Literal["auto", "branch-and-bound", "cp-sat"]
 _FIRST_TURN, _CPSAT_SHARE = 4.0, 0.25
@@ -79,7 +76,7 @@ def _take_turns(
         return clock.left <= 0 or (any_point and bool(ranking.ranks))
 
     search, turn = Search(question, ranking), _FIRST_TURN
-    partner: CpSatSearch | None = None
+    partner = None
     while True:
         pause = time.thread_time() + turn
         proved = search.run(lambda: is_over() or time.thread_time() > pause)  # noqa: B023

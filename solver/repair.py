@@ -29,7 +29,7 @@ def least_broken(model: Model, rules: Sequence[Rule], given: Mapping[str, int], 
 
 
 def nearest(model: Model, rules: Sequence[Rule], given: Mapping[str, int], clock: Clock) -> Codes | None:
-    """The tiling under `rules` that changes the fewest given fields, by the least sum of relative changes, at least cost.
+    """The tiling that changes the fewest given fields, by the least sum of relative changes, at least cost.
 
     A given value may stay even if it lies outside its domain, or is not what its formula gives.
     """

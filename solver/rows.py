@@ -92,6 +92,7 @@ def _array(field: Field, codes: np.ndarray) -> "pa.Array[Any]":
     import pyarrow as pa
 
     # `pa.array` imports pandas when it is installed, which takes longer than most listings.
-    numbers: Any = pa.Array.from_buffers(pa.int64(), len(codes), [None, pa.py_buffer(codes)])  # type: ignore[list-item]
-    array: pa.Array[Any] = pa.array(field.labels).take(numbers) if field.labels else numbers
+    numbers: Any = pa.Array.from_buffers(pa.int64(), len(codes), [None, pa.py_buffer(codes.data)])
+    labels: Any = field.labels
+    array: pa.Array[Any] = pa.array(labels).take(numbers) if field.labels else numbers
     return array
