@@ -85,6 +85,7 @@ class Conv3dProblem(Schema):
         DataType.FLOAT16, description="float16, bfloat16 or float32"
     )
     hf32: bool = Field(False, description="multiply float32 faster and less exactly; it changes only the cost")
+    core_num: Size | None = Field(None, description="use at most this many cores; by default all that the chip has")
 
     @property
     def axes(self) -> list[Axis]:

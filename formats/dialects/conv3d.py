@@ -1,5 +1,91 @@
-"""The 3D convolution gradients."""
+"""The 3D convolution gradients: a RunInfo in; the 16-field structure, the kernel's tiling data and a RunInfo out."""
 
-from tilesat.formats.dialects import Dialect
+import functools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-DIALECT = Dialect()
+from tilesat.formats.conv3d_kernel import KernelData, filter_data, input_data
+from tilesat.formats.conv3d_run_info import FILTER, INPUT, kind_of, read_run_info, write_run_info
+from tilesat.formats.dialects import Dialect, Emitter
+from tilesat.models.conv3d._geometry import Geometry
+from tilesat.models.operator import Instance, Operator
+from tilesat.schemas.conv3d import Conv3dInputProblem, Conv3dProblem
+from tilesat.schemas.results import Solution
+from tilesat.solver.judge import Judge
+
+
+class Conv3d(Dialect):
+    def read_problem(self, operator: Operator, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        kind = kind_of(given)
+        assert issubclass(operator.problem, Conv3dProblem)
+        return read_run_info(kind, given, operator.problem, f"problem of {operator.name}") if kind else given
+
+    def emitters(self, operator: Operator) -> Mapping[str, Emitter]:
+        return {
+            "cpp": functools.partial(_blocks, _fields_code),
+            "json": functools.partial(_lines, _fields),
+            "kernel-cpp": functools.partial(_blocks, _kernel_code),
+            "kernel-json": functools.partial(_lines, _kernel_data),
+            "run-info": functools.partial(_lines, _run_info),
+        }
+
+
+def _is_filter(instance: Instance) -> bool:
+    return not isinstance(instance.problem, Conv3dInputProblem)
+
+
+def _fields(instance: Instance, solution: Solution) -> dict[str, int]:
+    return {name: int(value) for name, value in solution.tiling.items()}
+
+
+def _values(instance: Instance, solution: Solution) -> dict[str, int]:
+    judge = Judge(instance.model, _fields(instance, solution))
+    return {
+        name: value for name, formula in instance.model.names.items() if (value := judge.value(formula)) is not None
+    }
+
+
+def _kernel_data(instance: Instance, solution: Solution) -> KernelData:
+    for_filter = _is_filter(instance)
+    geometry = Geometry.of(instance.problem, for_filter=for_filter)
+    return (filter_data if for_filter else input_data)(geometry, _values(instance, solution))
+
+
+def _run_info(instance: Instance, solution: Solution) -> dict[str, int]:
+    if not _is_filter(instance):
+        return write_run_info(INPUT, instance.problem)
+    data = _kernel_data(instance, solution)["dwTiling"]
+    results = {"bl1_bound": data["bl1Bound"], "batch_dout_single_core": data["singleCoreBatch"]}
+    return write_run_info(FILTER, instance.problem) | results
+
+
+def _fields_code(instance: Instance, solution: Solution, suffix: str) -> list[str]:
+    members = [f"tiling{suffix}.{name} = {value};" for name, value in _fields(instance, solution).items()]
+    return [f"optiling::Conv3dBackpropV2TBETilingData tiling{suffix};", *members]
+
+
+def _kernel_code(instance: Instance, solution: Solution, suffix: str) -> list[str]:
+    """A function, because the caller's structure also holds the shapes."""
+    kind = f"AscendC::Conv3DBackprop{'Filter' if _is_filter(instance) else 'Input'}V2TilingData"
+    parts = _kernel_data(instance, solution).items()
+    members = [f"    data.{part}.{name} = {value};" for part, values in parts for name, value in values.items()]
+    return [f"inline void SetTiling{suffix}({kind}& data)", "{", *members, "}"]
+
+
+def _lines(write: Callable[[Instance, Solution], object], instance: Instance, solutions: Sequence[Solution]) -> str:
+    return "".join(json.dumps(write(instance, solution)) + "\n" for solution in solutions)
+
+
+def _blocks(
+    write: Callable[[Instance, Solution, str], list[str]], instance: Instance, solutions: Sequence[Solution]
+) -> str:
+    blocks = []
+    for rank, solution in enumerate(solutions, 1):
+        cycles = f": {solution.cost.cycles} modelled cycles, uncalibrated" if solution.cost else ""
+        lines = write(instance, solution, "" if rank == 1 else str(rank))
+        blocks.append("\n".join([f"// {instance.operator.name}, {instance.problem.dtype}{cycles}", *lines, ""]))
+    return "\n".join(blocks)
+
+
+DIALECT = Conv3d()

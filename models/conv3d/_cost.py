@@ -55,4 +55,6 @@ def price(model: Model, g: Geometry, t: Tiling, gemm: Gemm, traffic: Traffic) ->
         "load-l1": outputs * (load_a + load_b) + kept,
         "store": outputs * store,
     }
-    model.minimize(outputs * output + kept, terms=terms)
+    # Of equally fast tilings, the one that keeps the units least busy suffers least from a wrong price.
+    busy = outputs * (cube + feed + load_a + load_b + store) + kept
+    model.minimize(outputs * output + kept, terms=terms, ties=[busy])

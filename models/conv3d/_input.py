@@ -4,6 +4,7 @@ from tilesat.models.conv3d import _tiling as shared
 from tilesat.models.conv3d._cost import Traffic, price
 from tilesat.models.conv3d._geometry import BLOCK_BYTES, FRACTAL_BYTES, Geometry, rows_touched
 from tilesat.models.conv3d._tiling import L0_COPIES, MAX_START, Gemm, Tiling, every_core_works
+from tilesat.schemas.base import MAX_SIZE
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.conv3d import Conv3dInputProblem
 from tilesat.solver.expr import Value, align_up, all_of, any_of, ceil_div, divides, implies, minimum, select
@@ -11,7 +12,8 @@ from tilesat.solver.model import CONVENTION, HARDWARE, KERNEL, Model
 
 
 def input_gradient(name: str, p: Conv3dInputProblem, chip: Chip) -> Model:
-    g, model = Geometry.of(p, for_filter=False), shared.new_model(name, p, chip)
+    g, chip = Geometry.of(p, for_filter=False), shared.usable_part(chip, p)
+    model = shared.new_model(name, chip)
     t = shared.choose_tiling(model, chip, _choices(g))
     gemm = _split(model, g, t)
     _buffers(model, g, chip, t)
@@ -27,7 +29,7 @@ def input_gradient(name: str, p: Conv3dInputProblem, chip: Chip) -> Model:
 def _choices(g: Geometry) -> shared.Choices:
     """No limit here is below what `tile-near-core`, `k-near-core` and `dims-in-range` allow."""
     blocks = align_up(g.co1, g.pair)
-    step = min(2 * g.pair * blocks, 2**31 - 1)
+    step = min(2 * g.pair * blocks, MAX_SIZE)
     return {
         "m_l0": (ceil_div(g.h.size * g.w.size, 16) + ceil_div(g.w.size, 16) - 1, "pixels of dx in a tile, in sixteens"),
         "k_l0": (blocks * g.kk, "depth of a tile, in blocks of c0: one tap of one channel block of dy each"),

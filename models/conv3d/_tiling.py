@@ -56,9 +56,16 @@ class Gemm:
     tiles_n: Value
 
 
-def new_model(name: str, p: Conv3dProblem, chip: Chip) -> Model:
+def usable_part(chip: Chip, p: Conv3dProblem) -> Chip:
+    """The chip with only the cores that the problem may use."""
     if p.dtype not in chip.cube_mkn:
         raise InputError(f"{chip.name} does not multiply {p.dtype}; it takes {', '.join(chip.cube_mkn)}")
+    if p.core_num and p.core_num > chip.cube_cores:
+        raise InputError(f"core_num is {p.core_num}, but {chip.name} has {chip.cube_cores} cores: choose another chip")
+    return chip.model_copy(update={"cube_cores": p.core_num or chip.cube_cores})
+
+
+def new_model(name: str, chip: Chip) -> Model:
     model = Model(name)
     if chip.npu_arch != _MODELLED_ARCH:
         model.estimated = True
@@ -120,7 +127,7 @@ def require_shared(model: Model, chip: Chip, t: Tiling, groups: int, k_unit: int
     in_range = all_of([*counts, t.db_l0c <= 2, t.db_al1 <= 2, t.db_bl1 <= 2])
     model.require("domain", in_range, KERNEL, "every field is at least 1, and a db field is 1 or 2", gate=True)
     used = model.define("used_cores", t.batch_dim * t.d_dim * t.group_dim * t.m_dim * t.n_dim * t.k_dim)
-    model.require("cores", used <= chip.cube_cores, HARDWARE, "the grid has no more cores than the chip")
+    model.require("cores", used <= chip.cube_cores, HARDWARE, "the grid has no more cores than there are to use")
     whole = all_of(divides(t.k_l0, step * k_unit) for step in (t.k_al1, t.k_bl1))
     model.require("k-step", whole, KERNEL, "an L1 buffer holds whole L0 tiles along K")
     nested = any_of([divides(t.k_al1, t.k_bl1), divides(t.k_bl1, t.k_al1)])

@@ -22,7 +22,8 @@ def conv3d_backprop_filter(p: Conv3dProblem, chip: Chip) -> Model:
     dy. A is dy, transposed. B is x; L1 holds whole rows of it with their halo, in whole channel blocks. A block holds
     c0 channels: 16, or 8 in float32. The cost is not calibrated.
     """
-    g, model = Geometry.of(p, for_filter=True), shared.new_model(NAME, p, chip)
+    g, chip = Geometry.of(p, for_filter=True), shared.usable_part(chip, p)
+    model = shared.new_model(NAME, chip)
     t = shared.choose_tiling(model, chip, _choices(g))
     gemm = _split(model, g, t)
     _buffers(model, g, chip, t)
