@@ -25,6 +25,11 @@ class Status(StrEnum):
 class Result(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
+    def _repr_html_(self) -> str:
+        from tilesat.schemas.notebook import html_of
+
+        return html_of(self.model_dump(mode="json"))
+
 
 class Cost(Result):
     """Modelled cycles. Terms may overlap in time, so they need not add up; `bound_by` names the largest."""
