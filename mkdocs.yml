@@ -9,6 +9,7 @@ nav:
       - keys.md
   - Operators:
       - operators/matmul.md
+      - operators/cutlass-gemm.md
       - operators/conv3d-backprop-input.md
       - operators/conv3d-backprop-filter.md
       - operators/conv3d-transpose.md

@@ -8,6 +8,7 @@ from typing import Any, Generic, TypeVar
 
 from tilesat.schemas.base import fold, resolve_name
 from tilesat.schemas.chips import Chip, Device
+from tilesat.schemas.gpus import Gpu
 
 D = TypeVar("D", bound=Device)
 
@@ -30,13 +31,15 @@ class Catalogue(Generic[D]):
         return chips
 
     def spelled(self, name: str) -> str | None:
-        """The chip that `name` means, in any letter case and with or without the maker's prefix."""
-        spellings = (fold(name), fold(self.title + name))
-        return next((known for known in self.figures if fold(known) in spellings), None)
+        """The chip that `name` means, or has as an alias, in any letter case and with or without the maker's prefix."""
+        spellings = {fold(name), fold(self.title + name), fold(name).removeprefix(fold(self.title))}
+        names = ((known, [known, *own.get("aliases", ())]) for known, own in self.figures.items())
+        return next((known for known, aliases in names if spellings.intersection(map(fold, aliases))), None)
 
     def __getitem__(self, name: str) -> D:
         return self.schema.model_validate(self.figures[self.spelled(name) or resolve_name("chip", name, self.figures)])
 
 
 ASCEND = Catalogue("Ascend", Chip, "chips.toml", ("cube_cores", "vector_cores", "freq_mhz", "l0a", "l0c", "l1", "ub"))
-CATALOGUES: list[Catalogue[Any]] = [ASCEND]
+NVIDIA = Catalogue("NVIDIA", Gpu, "gpus.toml", ("sm", "sms", "freq_mhz", "gb_per_s", "smem", "f32_macs", "f16_macs"))
+CATALOGUES: list[Catalogue[Any]] = [ASCEND, NVIDIA]

@@ -1,0 +1,95 @@
+"""CUTLASS kernels: whole shapes and whole kernels in, and C++ declarations out."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tilesat.formats.dialects import Dialect, Emitter
+from tilesat.formats.tables import read_rows
+from tilesat.models.operator import Instance, Operator
+from tilesat.schemas.base import fold
+from tilesat.schemas.cases import Case
+from tilesat.schemas.cutlass import SHAPES, read_shape
+from tilesat.schemas.errors import InputError
+
+_SYNONYMS = {
+    "cutlass-gemm": {"dtype": "element_A", "outdtype": "element_C", "transa": "layout_A", "transb": "layout_B"},
+    "cutlass-conv": {"dtype": "element_src", "outdtype": "element_dst"},
+}
+_TRANSPOSED = {"true": "col", "1": "col", "false": "row", "0": "row"}
+# What a kernel of a table states that no rule reads.
+_REMARKS = frozenset(map(fold, ("name", "op_class", "layout_filter", "layout_bias", "layout_rin", "layout_rout")))
+
+
+class Cutlass(Dialect):
+    def read_problem(self, operator: Operator, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        problem = dict(given)
+        for name, value in given.items():
+            if meant := _SYNONYMS[operator.name].get(fold(name)):
+                if fold(meant) in map(fold, problem):
+                    raise InputError(f"{name} and {meant} mean the same: give one of them")
+                if meant.startswith("layout") and str(value).lower() not in _TRANSPOSED:
+                    raise InputError(f"{name} must be true or false, not {str(value)[:60]!r}")
+                del problem[name]
+                problem[meant] = _TRANSPOSED[str(value).lower()] if meant.startswith("layout") else value
+        return problem
+
+    def read_tiling(self, instance: Instance, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A whole kernel is a tiling too, if its types are the problem's. It runs as one slice unless it says more."""
+        in_problem = {fold(name): name for name in instance.operator.problem.model_fields}
+        shapes = {fold(name): name for name in SHAPES}
+        tiling: dict[str, Any] = {}
+        for name, value in given.items():
+            if fold(name) in shapes:
+                tiling |= _axes(shapes[fold(name)], value, given)
+            elif fold(name) in in_problem:
+                _check_same(instance, in_problem[fold(name)], value)
+            elif fold(name) == "kind":
+                if f"cutlass-{value}".lower() != instance.operator.name:
+                    raise InputError(
+                        f"this kernel's kind is {str(value)[:60]!r}, so {instance.operator.name} cannot judge it"
+                    )
+            elif fold(name) not in _REMARKS:
+                tiling[name] = value
+        if any(fold(name) == "splitkmode" and fold(str(value)) == "none" for name, value in tiling.items()):
+            tiling |= {} if "splitkslices" in map(fold, tiling) else {"split_k_slices": 1}
+        return tiling
+
+    def read_cases(self, operator: Operator, path: Path) -> list[Case] | None:
+        """A table of kernels, each of which brings its own types to the problem."""
+        in_problem = set(map(fold, operator.problem.model_fields))
+        cases = []
+        for place, row in read_rows(path, ["kind", *SHAPES, *operator.problem.model_fields]):
+            kind = next((str(value).lower() for name, value in row.items() if fold(name) == "kind"), None)
+            if kind is None and not cases:
+                return None
+            if kind in ("gemm", "conv") and f"cutlass-{kind}" != operator.name:
+                cases.append(Case(place, unsupported=f"the kernel is for cutlass-{kind}"))
+            else:
+                cases.append(Case(place, row, {name: value for name, value in row.items() if fold(name) in in_problem}))
+        return cases
+
+    def emitters(self, operator: Operator) -> Mapping[str, Emitter]:
+        from tilesat.formats.cutlass_code import declarations, kernel_lines
+
+        return {"cpp": declarations, "table": kernel_lines} if operator.name == "cutlass-gemm" else {}
+
+
+def _axes(shape: str, value: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    axes = dict(zip((f"{shape}_{axis}" for axis in "mnk"), read_shape(value, shape), strict=True))
+    if twice := [name for name in given if fold(name) in map(fold, axes)]:
+        raise InputError(f"{twice[0]} is given twice, once as part of {shape}")
+    return axes
+
+
+def _check_same(instance: Instance, name: str, value: Any) -> None:
+    problem = instance.problem
+    stated = getattr(type(problem).parse(problem.model_dump() | {name: value}, "tiling"), name)
+    if stated != getattr(problem, name):
+        raise InputError(
+            f"types: the kernel's {name} is {stated} and the problem's is {getattr(problem, name)}; "
+            f"to judge this kernel, give {name}={stated} in the problem"
+        )
+
+
+DIALECT = Cutlass()

@@ -1,0 +1,1 @@
+"""CUTLASS 2.x kernels on NVIDIA GPUs."""

@@ -1,0 +1,147 @@
+"""What GEMM and convolution kernels share: three nested shapes, a pipeline, and the rules about those."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tilesat.models.cutlass._instructions import AMPERE, VOLTA_SHAPE, Instruction
+from tilesat.schemas.dtypes import DataType
+from tilesat.schemas.gpus import Gpu
+from tilesat.solver.expr import Expr, Value, all_of, any_of, ceil_div, divides, maximum, select
+from tilesat.solver.model import CONVENTION, HARDWARE, KERNEL, Model
+
+WARP = 32
+MAX_REGISTERS = 255
+_DOCS = {
+    "threadblock_shape": "the tile of one thread block",
+    "warp_shape": "the tile of one warp",
+    "instruction_shape": "the tile of one instruction",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    m: Expr
+    n: Expr
+    k: Expr
+
+    @property
+    def axes(self) -> tuple[Expr, Expr, Expr]:
+        return self.m, self.n, self.k
+
+    def equals(self, shape: Sequence[int]) -> Value:
+        return all_of(axis == size for axis, size in zip(self.axes, shape, strict=True))
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """`counts` holds the warps along each axis of the block."""
+
+    element: DataType
+    accumulator: DataType
+    instructions: Sequence[Instruction]
+    block: Shape
+    warp: Shape
+    instruction: Shape
+    counts: Shape
+    warps: Expr
+    threads: Expr
+    stages: Expr
+    arch: Expr
+
+    def by_instruction(self, figure: Callable[[Instruction], int]) -> Value:
+        return _by_instruction(self.instruction, self.instructions, figure)
+
+    @property
+    def is_simt(self) -> Value:
+        return self.by_instruction(lambda known: known.is_simt)
+
+    @property
+    def is_volta(self) -> Value:
+        return self.by_instruction(lambda known: known.shape == VOLTA_SHAPE)
+
+    @property
+    def accumulator_registers(self) -> Value:
+        return ceil_div(self.warp.m * self.warp.n * self.accumulator.bits, 32 * WARP)
+
+    @property
+    def lanes(self) -> tuple[Value, Value]:
+        """The grid in which a SIMT warp's threads share its tile."""
+        is_tall = self.warp.m > self.warp.n
+        return select(is_tall, 8, 4), select(is_tall, 4, 8)
+
+
+def _by_instruction(shape: Shape, instructions: Sequence[Instruction], figure: Callable[[Instruction], int]) -> Value:
+    last = figure(instructions[-1]) if instructions else 1
+    value: Value = last
+    for known in instructions:
+        if figure(known) != last:  # among one type's instructions, the depth tells which
+            value = select(shape.k == known.shape[2], figure(known), value)
+    return value
+
+
+def choose_tile(
+    model: Model,
+    element: DataType,
+    accumulator: DataType,
+    instructions: Sequence[Instruction],
+    *,
+    extents: Sequence[int],
+    depths: Sequence[int],
+    stages: Sequence[int],
+) -> Tile:
+    def shape(name: str, letter: str, *domains: Sequence[int]) -> Shape:
+        sizes = [
+            model.choose(f"{name}_{axis}", domain, f"{_DOCS[name]}, along {axis.upper()}")
+            for axis, domain in zip("mnk", domains, strict=True)
+        ]
+        short = [letter + (axis.upper() if letter.isupper() else axis) for axis in "mnk"]
+        return Shape(*map(model.define, short, sizes))
+
+    block = shape("threadblock_shape", "T", extents, extents, depths)
+    warp_extents = [extent for extent in extents if extent <= 128]
+    warp = shape("warp_shape", "w", warp_extents, warp_extents, depths)
+    unit = shape("instruction_shape", "i", *([known.shape[axis] for known in instructions] or [1] for axis in range(3)))
+    buffered = model.choose("stages", stages, "K steps that shared memory holds at once")
+    lowest = maximum(_by_instruction(unit, instructions, lambda known: known.arch), select(buffered > 2, AMPERE, 0))
+    arch = model.derive("arch", lowest, "the lowest compute capability that the kernel is built for")
+    ratios = [whole // part for whole, part in zip(block.axes, warp.axes, strict=True)]
+    counts = Shape(*map(model.define, ("pm", "pn", "pk"), ratios))
+    warps = model.define("warps", counts.m * counts.n * counts.k)
+    threads = model.define("threads", WARP * warps)
+    return Tile(element, accumulator, instructions, block, warp, unit, counts, warps, threads, buffered, arch)
+
+
+def has_instruction(t: Tile) -> Value:
+    return any_of(t.instruction.equals(known.shape) & (t.arch >= known.arch) for known in t.instructions)
+
+
+def shape_rules(model: Model, t: Tile) -> None:
+    """Call this once every variable is chosen."""
+    counts = [field.expr >= 1 for field in model.variables.values() if not field.labels]
+    model.require("domain", all_of(counts), KERNEL, "every size and count is at least 1", gate=True)
+    tiled = all_of([divides(t.warp.m, t.block.m), divides(t.warp.n, t.block.n), t.warp.k <= t.block.k])
+    model.require("warp-divides", tiled, KERNEL, "does not compile unless warps tile the block", gate=True)
+    steps = t.warp.k // t.instruction.k
+    why = "does not compile unless a warp takes an even number of instruction steps along K"
+    model.require("k-iterations", (steps >= 2) & divides(2, steps), KERNEL, why)
+    whole = [divides(t.warp.k, t.block.k), *map(divides, t.instruction.axes, t.warp.axes)]
+    why = "results are wrong unless warps cover the block's K, and instructions the warp, exactly"
+    model.require("warp-exact", all_of(whole), KERNEL, why)
+
+
+def launch_rules(model: Model, t: Tile, gpu: Gpu) -> None:
+    model.require("arch", t.arch <= gpu.sm, HARDWARE, "the GPU is at least as new as the kernel's architecture")
+    model.require("threads", t.threads <= gpu.threads_per_block, HARDWARE, "a block has at most 1024 threads")
+    model.memory(gpu.smem, rule="shared-memory")
+
+
+def estimate_registers(model: Model, t: Tile) -> Expr:
+    """Per thread: accumulators, two fragments of each operand, the tile on its way to shared memory, and addresses."""
+    bits, (lanes_m, lanes_n) = t.element.bits, t.lanes
+    of_tensor_cores = ceil_div(2 * (t.warp.m + t.warp.n) * t.instruction.k * bits, 1024)
+    fragments = select(t.is_simt, 2 * (t.warp.m // lanes_m + t.warp.n // lanes_n), of_tensor_cores)
+    staging = select(t.stages <= 2, ceil_div((t.block.m + t.block.n) * t.block.k * bits, 32 * t.threads), 0)
+    registers = model.define("registers", t.accumulator_registers + fragments + staging + 20)
+    why = "a thread that needs more than 255 registers spills them, which makes the kernel several times slower"
+    model.require("no-spill", registers <= MAX_REGISTERS, CONVENTION, why)
+    return registers
