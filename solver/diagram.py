@@ -17,7 +17,7 @@ from tilesat.solver.question import Question
 Columns = list[np.ndarray]
 LAYER_CELLS = 2**21
 _LAYERS_PER_SECTION = 8
-_GROWTH_ROOM = 16
+_GROWTH_ROOM = _LEAST_SHARE = 16
 _SUFFIX_ROWS = 2**16
 
 
@@ -33,16 +33,17 @@ class _Edges:
 class _Section:
     """The layers that fit in memory, from a set of states on. `rest` holds the steps below the cut, if there is one."""
 
-    def __init__(self, steps: list[Step], states: States) -> None:
+    def __init__(self, steps: list[Step], states: States, budget: int) -> None:
         self.layers: list[Layer] = []
-        room = LAYER_CELLS * _LAYERS_PER_SECTION
+        room = budget * _LAYERS_PER_SECTION
         for step in steps:
-            cells = states.count * len(step.values)
-            if self.layers and cells > min(room, LAYER_CELLS):
+            cells = states.count * step.cells
+            if self.layers and cells > min(room, budget):
                 break
             layer, states = step.extend(states)
             self.layers.append(layer)
             room -= cells
+        self._budget_below = max(budget // 2, LAYER_CELLS // _LEAST_SHARE)  # the sections above stay in memory
         self.rest, self.ends = steps[len(self.layers) :], states
 
     def _totals(self, at_ends: np.ndarray) -> Columns:
@@ -69,13 +70,13 @@ class _Section:
         return self._totals(np.concatenate(parts))
 
     def _chunks(self, count: int) -> Iterator[slice]:
-        size = max(LAYER_CELLS // (_GROWTH_ROOM * len(self.rest[0].values)), 1)
+        size = max(self._budget_below // (_GROWTH_ROOM * self.rest[0].cells), 1)
         return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
     def _below(self, ends: np.ndarray) -> tuple["_Section", np.ndarray]:
         """The section under these end states, and the number of each in it."""
         distinct, roots = np.unique(ends, return_inverse=True)
-        return _Section(self.rest, self.ends.take(distinct)), roots
+        return _Section(self.rest, self.ends.take(distinct), self._budget_below), roots
 
     @functools.cached_property
     def _edges(self) -> list[_Edges]:
@@ -190,7 +191,7 @@ class Diagram:
     def __init__(self, question: Question) -> None:
         self._width = len(question.variables)
         self._root = np.zeros(1, np.int64)
-        self._top = None if question.is_plainly_empty else _Section(plan(question), States({}, 1))
+        self._top = None if question.is_plainly_empty else _Section(plan(question), States({}, 1), LAYER_CELLS)
 
     def count(self) -> int:
         return int(self._top.counts[0][0]) if self._top else 0

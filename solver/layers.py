@@ -17,6 +17,7 @@ from tilesat.solver.ops import Node, Op, cone
 from tilesat.solver.question import Question
 
 _CACHED_CELLS = 2**17
+_COLUMNS_PER_CELL = 12
 _PROBED_STATES, _WORTH_PRUNING = 512, 0.9  # bounds cost more than they save unless they drop a tenth of the states
 
 
@@ -56,6 +57,7 @@ class Step:
         self._decided = [node for node in constraints if variable.inputs <= node.inputs <= known]
         pending = [node for node in constraints if node.inputs > known]
         self.after = _frontier(pending, known)
+        self.cells = len(values) * (1 + len(self.after) // _COLUMNS_PER_CELL)  # the memory that one state grows to
         self._check = Evaluator(self._decided, [variable, *before])
         self._advance = Evaluator(self.after, [variable, *before])
         self._reads = [node for node in (variable, *before) if node in _leaves(self.after, [variable, *before])]

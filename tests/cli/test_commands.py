@@ -36,7 +36,8 @@ def test_the_cpp_compiles_and_sets_every_member(cli, tmp_path):
     tiling = cli("solve", *MATMUL, "--json").json["solutions"][0]["tiling"]
     members = ", ".join(["M", "N", "Ka", "Kb", "isBias", *tiling])
     code = cli("solve", *MATMUL, "--emit", "cpp-struct").out
-    source = f"namespace AscendC::tiling {{ struct TCubeTiling {{ int {members}; }}; }}\nint main() {{\n{code} return tiling.baseM / 16; }}"
+    source = f"namespace AscendC::tiling {{ struct TCubeTiling {{ int {members}; }}; }}\n"
+    source += f"int main() {{\n{code} return tiling.baseM / 16; }}"
     subprocess.run(["g++", "-std=c++17", "-xc++", "-", "-o", tmp_path / "a"], input=source, text=True, check=True)
     assert subprocess.run([tmp_path / "a"]).returncode == tiling["baseM"] // 16
 
