@@ -1,5 +1,6 @@
 """The public names. Each is imported on first use, so that a command pays only for the libraries that it needs."""
 
+from . import akg as akg
 from .chips import chip as chip
 from .chips import chip_names as chip_names
 from .descriptions import describe as describe

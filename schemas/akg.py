@@ -116,3 +116,9 @@ class AkgMatmulProblem(Schema):
         if isinstance(self.batch, tuple):
             return self.batch
         return () if self.batch == 1 else (self.batch,)
+
+
+class Transposes(Schema):
+    """`adj_x` and `adj_y`, as typed in one word."""
+
+    flags: Annotated[tuple[bool, bool], Listed]

@@ -59,7 +59,8 @@ def price(model: Model, chip: Chip, work: Work) -> None:
     job = model.define("job", overlap(steps * step, store, "l0c", "ub"))
     waves = model.define("waves", ceil_div(model.define("jobs", work.jobs), chip.cube_cores))
     terms: dict[str, Value] = {name: waves * steps * cycles for name, cycles in per_step.items()}
-    model.minimize(waves * job, terms=terms | {"store": waves * store})
+    # Where loads hide everything else, very many tilings tie. The one that keeps the core least busy is the safest.
+    model.minimize(waves * job, terms=terms | {"store": waves * store}, ties=[waves * steps * inner])
 
 
 def _step_terms(model: Model, chip: Chip, work: Work, gemm: list[Value]) -> dict[str, Value]:

@@ -1,7 +1,7 @@
 """The geometry of a convolution. A tile is counted in positions of the padded input, and may be a variable."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from tilesat.models.akg._rules import BLOCK
 from tilesat.schemas.akg import ConvProblem
@@ -31,12 +31,12 @@ class Axis:
     @property
     def outputs(self) -> int:
         """At least 1, so that an axis with no output still has a tile, which the rule `window` then refuses."""
-        return int(self.outputs_of(self.padded))
+        return max((self.padded - self.window) // self.stride + 1, 1)
 
     @property
     def whole(self) -> int:
         """The tile that covers the axis."""
-        return self.tile_for(self.outputs)
+        return (self.outputs - 1) * self.stride + self.window
 
     @property
     def reach(self) -> int:
@@ -47,14 +47,11 @@ class Axis:
     def tiles(self) -> range:
         return range(self.window, self.whole + 1, self.stride)
 
-    def tile_for(self, outputs: int) -> int:
-        return (outputs - 1) * self.stride + self.window
-
     def outputs_of(self, tile: Value) -> Value:
         return maximum((tile - self.window) // self.stride + 1, 1)
 
-    def read(self, tile: Value) -> Value:
-        """What AKG's compiler takes a tile size to mean."""
+    def read(self, tile: Any) -> Any:
+        """What AKG's compiler takes a tile size to mean: a number for a number, and a formula for a variable."""
         for written, meant in self.aliases:
             tile = select(tile == written, meant, tile)
         return tile

@@ -49,7 +49,7 @@ def akg_matmul(p: AkgMatmulProblem, chip: Chip) -> Model:
     for name in p.tuning_attrs:
         model.choose(name, [0, 1], "a compiler switch, which no rule reads")
     require_domains(model)
-    n, m, k = map(_in_blocks, spelled)
+    n, m, k = (_in_blocks(model, axis, cut) for axis, cut in zip(ONE_BLOCK, spelled, strict=True))
 
     block_bytes = BLOCK**2 * p.dtype.bytes
     model.buffer(chip.l1, "A", block_bytes * m.l1 * k.l1 * (bypass != SKIP_A))
@@ -83,9 +83,10 @@ def _choose_cut(model: Model, axis: str, size: int) -> Cut:
     return Cut(blocks, l1, l0)
 
 
-def _in_blocks(spelled: Cut) -> Cut:
+def _in_blocks(model: Model, axis: str, spelled: Cut) -> Cut:
     """The true counts. A tile below 1 breaks `domain`, and the other rules then take it as 1."""
-    return Cut(spelled.blocks, maximum(spelled.l1, 1), maximum(spelled.l0, 1)) if spelled.blocks > 1 else Cut(1, 1, 1)
+    l1, l0 = (maximum(tile, 1) if spelled.blocks > 1 else 1 for tile in (spelled.l1, spelled.l0))
+    return Cut(spelled.blocks, model.define(f"{axis}1", l1), model.define(f"{axis}0", l0))
 
 
 def _kernel_rules(model: Model, p: AkgMatmulProblem, cuts: tuple[Cut, ...], bypass: Value, one_l0_tile: Value) -> None:

@@ -1,0 +1,144 @@
+"""`tilesat akg`: judge tilings written for MindSpore AKG, and say why its tuner does not list them."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tilesat.cli.options import ChipName, Json, Request, TimeLimit, with_request
+from tilesat.cli.progress import progress_bar
+from tilesat.cli.status import Exit
+from tilesat.schemas.errors import InputError
+from tilesat.solver import DEFAULT_SECONDS
+
+if TYPE_CHECKING:
+    from tilesat.schemas.akg_results import Finding, RepositoryFindings
+
+_MEANINGS = {
+    "illegal": "it breaks a rule of the hardware or the kernel",
+    "outside-by-convention": "it is legal, but AKG's tuner does not list it",
+    "legal-after-normalising": "AKG's compiler reads it as a legal row of AKG's space",
+    "in-akg-space": "it is legal, and AKG's tuner lists it",
+}
+
+
+def register(app: typer.Typer) -> None:
+    group = typer.Typer(help="Check attrs and repository.json files of MindSpore AKG.", no_args_is_help=True)
+    group.command("check")(with_request(check))
+    group.command("repository")(repository)
+    app.add_typer(group, name="akg")
+
+
+def check(
+    request: Request,
+    tiling: Annotated[
+        list[str], typer.Option("--tiling", metavar="FILE.json|NAME=VALUE,...", help="Attrs, or a tiling's fields.")
+    ],
+    time_limit: TimeLimit = DEFAULT_SECONDS,
+) -> Exit:
+    """Normalise a tiling, judge it, and say why it is not in AKG's space."""
+    from tilesat import akg
+    from tilesat.cli import display
+
+    finding = akg.check(request.space(), _read_tiling(tiling), time_limit=time_limit)
+    (display.print_json if request.json else _show_finding)(finding)
+    return Exit.YES if finding.legal else Exit.NO
+
+
+def _read_tiling(words: list[str]) -> dict[str, Any]:
+    from tilesat.formats.tables import read_objects
+    from tilesat.formats.words import read_words
+
+    if len(words) > 1 or not words[0].lower().endswith(".json"):
+        return read_words(words, "--tiling")
+    found = [attrs for _, attrs in read_objects(words[0])]
+    if len(found) != 1:
+        raise InputError(f"{words[0]} holds {len(found)} tilings, and this takes one; tilesat verify takes a table")
+    return found[0]
+
+
+def repository(
+    path: Annotated[str, typer.Argument(metavar="FILE", help="A repository.json.")],
+    output: Annotated[
+        str | None, typer.Option("-o", "--output", metavar="FILE", help="Write it back, with each dim normalised.")
+    ] = None,
+    repair: Annotated[bool, typer.Option("--repair", help="In -o, replace illegal tilings by the nearest.")] = False,
+    batch_adj: Annotated[
+        str | None, typer.Option("--batch-adj", metavar="X,Y", help="adj_x and adj_y of each BatchMatMul, as 0 or 1.")
+    ] = None,
+    chip: ChipName = None,
+    as_json: Json = False,
+) -> None:
+    """Judge each matmul entry of a repository.json, and write it back."""
+    from tilesat import akg
+    from tilesat.cli import display
+
+    with progress_bar():
+        findings = akg.check_repository(path, chip=chip, batch_adj=_flags(batch_adj), output=output, repair=repair)
+    if as_json:
+        display.print_json(findings)
+    else:
+        _show_repository(findings)
+        if output:
+            display.say(f"\nWrote {output}" + (f", with {findings.repaired} repaired" if repair else ""))
+    raise typer.Exit(Exit.YES if findings.legal else Exit.NO)
+
+
+def _flags(text: str | None) -> tuple[bool, bool] | None:
+    from tilesat.schemas.akg import Transposes
+
+    return None if text is None else Transposes.parse({"flags": text}, "--batch-adj takes two flags, as in 0,1").flags
+
+
+def _show_finding(finding: "Finding") -> None:
+    from tilesat.cli.display import print_table, say
+
+    def remark(name: str) -> str:
+        if name in finding.normalised:
+            return "left out" if finding.normalised[name] is None else f"written as {finding.normalised[name]}"
+        return "completed" if name in finding.completed else ""
+
+    say(f"{finding.op} on {finding.chip}: {finding.verdict}: {_MEANINGS[finding.verdict]}")
+    _show_reasons(finding)
+    print_table(["field", "value", ""], [(*pair, remark(pair[0])) for pair in finding.tiling.items()], right=[1])
+    if finding.usage:
+        rows = [(name.upper(), f"{used.bytes:,}", f"{used.capacity:,}") for name, used in finding.usage.items()]
+        print_table(["memory", "bytes", "capacity"], rows, right=[1, 2])
+    say()
+    if finding.legal:
+        say(f"attrs: {json.dumps(finding.attrs)}\ndim: {json.dumps(finding.dim)}")
+    _show_nearest(finding, "")
+    for note in finding.notes:
+        say(note)
+
+
+def _show_reasons(finding: "Finding") -> None:
+    from tilesat.cli.display import say
+
+    for reason in finding.reasons:
+        say(f"  {reason.rule} ({reason.kind}): {reason.message}")
+    if finding.listed_by_akg and not finding.legal:
+        say("  AKG's tuner lists it all the same.")
+
+
+def _show_nearest(finding: "Finding", indent: str) -> None:
+    from tilesat.cli.display import say
+
+    if finding.nearest_attrs:
+        title = "Nearest legal tiling" + (" in AKG's space" if finding.legal else "")
+        say(f"{indent}{title}: {json.dumps(finding.nearest_attrs)}")
+
+
+def _show_repository(findings: "RepositoryFindings") -> None:
+    from tilesat.cli.display import say
+
+    say(f"{sum(findings.verdicts.values()):,} of {len(findings.entries):,} entries were judged")
+    for verdict, count in findings.verdicts.items():
+        say(f"  {count:,} {verdict}")
+    for reason, count in findings.unsupported.items():
+        say(f"  {count:,} not judged: {reason}")
+    for entry in findings.entries:
+        if entry.finding and entry.finding.reasons:
+            say(f"\n{entry.graph} > {entry.shapes} > {entry.dtypes}: {entry.finding.verdict}")
+            _show_reasons(entry.finding)
+            _show_nearest(entry.finding, "  ")
