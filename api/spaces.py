@@ -10,13 +10,13 @@ import numpy as np
 
 from tilesat.formats.dialects import dialect_of
 from tilesat.formats.files import StrPath
-from tilesat.models.operator import Instance, Operator
+from tilesat.models.operator import DeadEnd, Instance, Operator
 from tilesat.schemas.base import resolve_keys, resolve_name
 from tilesat.schemas.errors import InputError, LimitError
 from tilesat.schemas.results import RuleKind, Solution, SolveResult, Status, Tiling, Verdict
 from tilesat.solver import DEFAULT_SECONDS, explain, progress, repair
 from tilesat.solver.expr import Expr, Value
-from tilesat.solver.judge import Judge
+from tilesat.solver.judge import Judge, with_assumed
 from tilesat.solver.model import Model, Rule
 from tilesat.solver.optimize import Clock, Engine, optimize
 from tilesat.solver.parse import parse
@@ -163,6 +163,8 @@ class Space:
             subject["notes"].append(
                 f"Rule set {self.rules} omits {', '.join(omitted)}: verify these tilings before use."
             )
+        if status is Status.INFEASIBLE and (remedies := self.operator.remedies):
+            subject["notes"] += remedies(DeadEnd(self.instance, self.rules, self._searched_rules(), conflict, clock))
         return SolveResult(
             **subject,
             status=status,
@@ -196,6 +198,7 @@ class Space:
         self, given: dict[str, int], *, time_limit: float = DEFAULT_SECONDS, repair: bool = True
     ) -> Verdict:
         clock, rules = _clock(time_limit), [*self.model.rules(), *self.narrowing]
+        given = with_assumed(self.model, given)
         judge = self._judge(given if self.model.is_settled_by(given, rules) else self._complete(given, clock))
         broken = judge.broken(rules)
         violations = [judge.violation(rule) for rule in broken if rule.kind != RuleKind.CONVENTION]
@@ -229,7 +232,7 @@ class Space:
 
         It changes the fewest of the given fields, then by the least sum of relative changes, and then costs least.
         """
-        return self._nearest(self.codes(tiling), _clock(time_limit))
+        return self._nearest(with_assumed(self.model, self.codes(tiling)), _clock(time_limit))
 
     def _nearest(self, given: dict[str, int], clock: Clock) -> Solution | None:
         codes = repair.nearest(self.model, [*self.model.rules("legal"), *self.narrowing], given, clock)

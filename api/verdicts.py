@@ -23,6 +23,7 @@ from tilesat.schemas.errors import InputError
 from tilesat.schemas.results import RowVerdict, RuleKind, TableVerdict, Verdict
 from tilesat.solver import DEFAULT_SECONDS, progress
 from tilesat.solver.fields import Field
+from tilesat.solver.judge import with_assumed
 from tilesat.solver.judge_table import judge_table
 from tilesat.spaces import Space
 
@@ -111,6 +112,8 @@ class Verdicts:
     def _judge(self, space: Space, rows: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
         """Records the verdicts on rows that give the same fields."""
         rules = [*space.model.rules(), *space.narrowing]
+        assumed = with_assumed(space.model, {})  # one that reads other fields is left to each row
+        columns = {name: np.full(len(rows), code) for name, code in assumed.items()} | dict(columns)
         if not space.model.is_settled_by(columns, rules):
             return self._complete_each(space, rows, columns)
         judged = judge_table(space.model, rules, columns, len(rows))

@@ -3,11 +3,14 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tilesat.models.chips import ASCEND, Catalogue
 from tilesat.schemas.base import Schema
-from tilesat.solver.model import Model
+from tilesat.solver.model import Model, Rule
+
+if TYPE_CHECKING:
+    from tilesat.solver.optimize import Clock
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,8 @@ class Operator:
         The vendor whose file formats the operator reads and writes, if any.
     searched_problem
         For a rule set that misreads problems on purpose: maps a problem and the set's name to what it searches.
+    remedies
+        When nothing fits: the changes that would help, which `solve` adds to its notes.
     """
 
     name: str
@@ -35,6 +40,7 @@ class Operator:
     variants: Sequence[Mapping[str, Any]] = ()
     family: str | None = None
     searched_problem: Callable[[Any, str], Schema] | None = None
+    remedies: Callable[["DeadEnd"], list[str]] | None = None
 
     @property
     def doc(self) -> str:
@@ -64,3 +70,14 @@ class Instance:
         misread = self.operator.searched_problem
         problem = misread(self.problem, rule_set) if misread else self.problem
         return self.model if problem == self.problem else self.operator.build(problem, self.chip)
+
+
+@dataclass(frozen=True)
+class DeadEnd:
+    """A search that found nothing: the rules that it had, those of them that conflict, and the time left."""
+
+    instance: Instance
+    rule_set: str
+    rules: Sequence[Rule]
+    conflict: Sequence[Rule]
+    clock: "Clock"

@@ -98,3 +98,13 @@ class Judge:
     def _shown(self, symbol: sympy.Symbol) -> FieldValue | None:
         code, field = self.value(Expr(symbol)), self._model.fields.get(symbol.name)
         return field.decode(code) if field and code is not None else code
+
+
+def with_assumed(model: Model, given: Mapping[str, int]) -> dict[str, int]:
+    """The given fields, and those left out whose assumed value follows from them."""
+    codes = dict(given)
+    for name, value in model.assumed.items():
+        if name not in codes and not model.variables_read([value], codes):
+            code = Judge(model, codes).value(value) if isinstance(value, Expr) else int(value)
+            codes |= {} if code is None else {name: code}
+    return codes

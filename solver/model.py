@@ -34,6 +34,7 @@ class Buffer:
     name: str
     bytes: Value  # with padding and copies
     live: tuple[int, int] | None
+    pad: int = 1
 
     def is_alive(self, step: int) -> bool:
         return self.live is None or self.live[0] <= step <= self.live[1]
@@ -71,6 +72,7 @@ class Model:
         self.sizes: dict[str, int] = {}
         self.symbolic: set[str] = set()
         self.constants: dict[str, int] = {}
+        self.assumed: dict[str, Value] = {}
         self.pools: dict[str, Pool] = {}
         self.rule_sets: dict[str, tuple[frozenset[str], frozenset[str]]] = {}
         self.cost: Value | None = None
@@ -103,6 +105,10 @@ class Model:
         symbol = self.define(name, value)
         self.fields[name] = Field(name, Domain([]), doc)
         return symbol
+
+    def assume(self, name: str, code: Value) -> None:
+        """Sets what a variable is in a given tiling that leaves it out. It may read the other fields."""
+        self.assumed[resolve_name("variable", name, self.variables)] = code
 
     def define(self, name: str, value: Value) -> Expr:
         """Names a formula, so that messages, the manual and `where` can speak of it."""
@@ -166,7 +172,7 @@ class Model:
         if pad < 1 or (live and live[0] > live[1]):
             raise InputError(f"buffer {name!r} needs a positive pad, and a live range with its first step first")
         total = (size if pad == 1 else align_up(size, pad)) * copies
-        pool.buffers.append(Buffer(name, total, live))
+        pool.buffers.append(Buffer(name, total, live, pad))
         return total
 
     def require(

@@ -11,7 +11,7 @@ from tilesat.solver import expr
 from tilesat.solver.expr import Expr, Value
 from tilesat.solver.fields import Choice
 
-MAX_LENGTH, MAX_DEPTH = 10_000, 100
+MAX_LENGTH, MAX_DEPTH, MAX_TERMS = 10_000, 100, 100_000
 FUNCTIONS: dict[str, tuple[Callable[..., Value], range]] = {
     "min": (expr.minimum, range(1, MAX_LENGTH)),
     "max": (expr.maximum, range(1, MAX_LENGTH)),
@@ -67,8 +67,23 @@ def parse(text: str, names: Mapping[str, Value], place: str) -> Value:
 class _Reader:
     def __init__(self, names: Mapping[str, Value]) -> None:
         self._names = names
+        self._values: dict[ast.expr, Value] = {}
+        self._terms: dict[object, int] = {}
 
     def read(self, node: ast.expr, depth: int) -> Value:
+        """`abs` and a chained comparison use an operand twice, so nesting them doubles the tree at each level."""
+        if node not in self._values:
+            self._values[node] = value = self._read_new(node, depth)
+            if isinstance(value, Expr) and self._count_terms(value.tree) > MAX_TERMS:
+                raise InputError(f"written out, it has more than the limit of {MAX_TERMS} terms")
+        return self._values[node]
+
+    def _count_terms(self, tree: Any) -> int:
+        if tree not in self._terms:
+            self._terms[tree] = 1 + sum(map(self._count_terms, tree.args))
+        return self._terms[tree]
+
+    def _read_new(self, node: ast.expr, depth: int) -> Value:
         if depth > MAX_DEPTH:
             raise RecursionError
 
