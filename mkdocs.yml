@@ -9,6 +9,11 @@ nav:
       - keys.md
   - Operators:
       - operators/matmul.md
+      - operators/blocks.md
+      - operators/elementwise.md
+      - operators/reduce.md
+      - operators/flash-attention.md
+      - operators/catlass-gemm.md
       - operators/cutlass-gemm.md
       - operators/conv3d-backprop-input.md
       - operators/conv3d-backprop-filter.md

@@ -79,4 +79,10 @@ def _run_python_file(path: Path) -> Operator:
     return defined
 
 
-_FILE_READERS = {".py": _run_python_file}
+def _read_kernel_file(path: Path) -> Operator:
+    from tilesat.formats.kernel_file import read_kernel
+
+    return read_kernel(path)
+
+
+_FILE_READERS = {".py": _run_python_file, ".toml": _read_kernel_file}

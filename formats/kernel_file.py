@@ -1,0 +1,94 @@
+"""Reads a kernel file: a problem of `blocks` in TOML, which then stands in for an operator."""
+
+import dataclasses
+import functools
+import re
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tilesat.formats.files import MIB, StrPath, read_text
+from tilesat.models.operator import Operator
+from tilesat.models.vector._blocks_terms import FormulaError
+from tilesat.models.vector.blocks import OPERATOR
+from tilesat.schemas.base import fold, resolve_keys
+from tilesat.schemas.blocks import BlocksProblem
+from tilesat.schemas.chips import Chip
+from tilesat.schemas.errors import InputError
+from tilesat.solver.model import Model
+
+MAX_BYTES = MIB // 4
+_MAX_DOTS = 200  # tomllib's memory grows with the square of a dotted key's length
+
+
+@dataclasses.dataclass(frozen=True)
+class KernelFile(Operator):
+    """`blocks` with a stored problem, its `example`, which a given problem only changes."""
+
+
+def read_kernel(path: StrPath) -> KernelFile:
+    text = read_text(path, MAX_BYTES)
+    stored = read_toml(text, path)
+    chip = next((stored.pop(name) for name in list(stored) if fold(name) == "chip"), OPERATOR.default_chip)
+    try:
+        stored = resolve_keys("name", stored, BlocksProblem.model_fields)
+        problem = BlocksProblem.parse(stored, "")
+    except InputError as error:
+        raise InputError(f"{_place(path, text, _culprit(str(error)))}: {str(error).removeprefix(': ')}") from None
+    if problem.reported:  # a report keeps the file's sizes when a command changes them
+        stored["reported"] = [with_sizes(report.model_dump(), problem.sizes) for report in problem.reported]
+
+    @functools.wraps(OPERATOR.build)
+    def build(changed: BlocksProblem, device: Chip) -> Model:
+        try:
+            return OPERATOR.build(changed, device)
+        except InputError as error:
+            culprit = _quoted(error.text) if isinstance(error, FormulaError) else None
+            raise InputError(f"{_place(path, text, culprit)}: {error}") from None
+
+    is_platform_file = str(chip).lower().endswith(".ini")
+    own = {"build": build, "example": stored, "variants": ()}
+    own["default_chip"] = str(Path(path).parent / chip) if is_platform_file else str(chip)
+    return KernelFile(**vars(OPERATOR) | own)
+
+
+def with_sizes(report: dict[str, Any], sizes: Mapping[str, int]) -> dict[str, Any]:
+    """The report, with the sizes that it does not state."""
+    stated = set(report["at"])
+    return report | {"at": report["at"] | {name: size for name, size in sizes.items() if name not in stated}}
+
+
+def read_toml(text: str, path: StrPath) -> dict[str, Any]:
+    for number, line in enumerate(text.split("\n"), 1):
+        if line.count(".") > _MAX_DOTS and not line.lstrip().startswith("#"):
+            raise InputError(f"{path}:{number}: a line may hold at most {_MAX_DOTS} dots")
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise InputError(f"{path}: its lists or tables are nested too deeply") from None
+    except ValueError as error:
+        line_found = re.search(r"at line (\d+)", str(error))
+        advice = "; expressions and other words go in quotes" if str(error).startswith("Invalid value") else ""
+        raise InputError(f"{path}{f':{line_found[1]}' if line_found else ''}: not TOML: {error}{advice}") from None
+
+
+def _quoted(text: str) -> str:
+    """A pattern for the start of a string with this text."""
+    first_line, more, _ = text[:200].strip().partition("\n")
+    return r"""["']\s*""" + re.escape(first_line) + ("" if more or len(text) > 200 else r"""\s*["']""")
+
+
+def _culprit(message: str) -> str | None:
+    """A pattern for the word, or else the key, that a schema's message speaks of."""
+    if unknown := re.search(r"unknown [\w ]+ '([^']+)'", message):
+        return rf"(?<![\w-]){re.escape(unknown[1])}(?![\w-])"
+    wrong = re.match(r": (?:\w+\.)*?(\w+)(?:\.\d+)?=([^:]*):", message)
+    return rf"\b{wrong[1]}\s*=.*{re.escape(wrong[2])}" if wrong else None
+
+
+def _place(path: StrPath, text: str, pattern: str | None) -> str:
+    """The file, and the first line outside the comments that matches. tomllib keeps no positions."""
+    code = re.sub(r"(?m)^[ \t]*#.*", "", text)
+    found = re.search(pattern, code) if pattern else None
+    return f"{path}:{code.count(chr(10), 0, found.end()) + 1}" if found else str(path)

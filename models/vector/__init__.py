@@ -1,0 +1,1 @@
+"""Kernels that run on the vector cores, and kernels that their authors describe by their buffers."""

@@ -1,0 +1,140 @@
+"""A kernel of your own, described by its blocks and buffers."""
+
+from dataclasses import replace
+
+from tilesat.models.operator import Operator
+from tilesat.models.vector._blocks_cost import price
+from tilesat.models.vector._blocks_fit import Fit, fit_reports
+from tilesat.models.vector._blocks_remedies import remedies
+from tilesat.models.vector._blocks_terms import PLANNED, Terms, define_freely, product, read_terms
+from tilesat.models.vector._common import MAX_GRID, per_block
+from tilesat.schemas.blocks import BlocksProblem
+from tilesat.schemas.chips import Chip
+from tilesat.solver.expr import Value, align_up, all_of, ceil_div, divides, maximum, term
+from tilesat.solver.model import CONVENTION, HARDWARE, KERNEL, Model, Pool
+
+# The compiler's UB figure in percent of a hand count, as one project found it: at most, and with doubling.
+PLANNED_PERCENT, DOUBLED_PERCENT = 112, 170
+TILELANG_RESERVE = {"ub": 256, "l1": 256}
+
+
+def blocks(p: BlocksProblem, chip: Chip) -> Model:
+    """Your own Triton-Ascend or TileLang kernel, described by its blocks and buffers.
+
+    The problem is usually a `.toml` file, given in place of the operator's name. `tilesat init` writes a starter.
+
+    A buffer takes its padded shape times `copies`, twice if it is `multi_buffered` and `multibuffer` is on. A memory
+    needs the most that is alive at one step. A shape of two or more axes is padded:
+
+    | where | padding |
+    |---|---|
+    | L1 and L0 | the last two axes to 16, and the last also to 32 bytes |
+    | UB, `triton-ascend` and `tilelang-mlir` | the last axis to 32 bytes, so write a packed vector with one axis |
+    | UB, `tilelang-ascend` and `plain` | none |
+
+    For a `tl.dot`, list only L1 and L0C: the compiler slices L0A and L0B itself.
+    """
+    model = Model("blocks")
+    t = read_terms(model, p)
+    _domain(model, t)
+    _buffers(model, p, chip, t)
+    _rules(model, p, t)
+    fits = fit_reports(model, p.reported)
+    estimates = {memory: _fitted(model, memory, fit) for memory, fit in fits.items()}
+    conventions = _margin(model, p, t, estimates.get("ub"), fits.get("ub"))
+    if not conventions and not any(tile.buffer.multi_buffered for tile in t.tiles):
+        model.require("one-setting", t.doubling, CONVENTION, "nothing is multi_buffered, so one setting is enough")
+        conventions.append("one-setting")
+    model.rule_set("default", adds=conventions)
+    price(model, chip, t)
+    model.estimated = p.frontend != "plain" or bool(fits)
+    return model
+
+
+def _domain(model: Model, t: Terms) -> None:
+    extents = [*t.blocks.values(), *(axis for tile in t.tiles for axis in tile.shape), t.loops]
+    conditions = [*(extent >= 1 for extent in extents), *(tile.copies >= 0 for tile in t.tiles)]
+    why = "every block, axis and loop count is at least 1, and no buffer has fewer than 0 copies"
+    model.require("domain", all_of({term(c): c for c in conditions}.values()), KERNEL, why, gate=True)
+
+
+def _buffers(model: Model, p: BlocksProblem, chip: Chip, t: Terms) -> None:
+    reserve = {**(TILELANG_RESERVE if p.frontend == "tilelang-ascend" else {}), **p.reserve}
+    for name in dict.fromkeys(tile.buffer.memory for tile in t.tiles):
+        model.memory(getattr(chip, name), reserve=reserve.get(name, 0))
+    for tile in t.tiles:
+        buffer = tile.buffer
+        copies = tile.copies * (1 + t.doubling if buffer.multi_buffered else 1)
+        model.buffer(
+            getattr(chip, buffer.memory), buffer.name, tile.size, copies=copies, pad=tile.pad, live=buffer.live
+        )
+
+
+def _rules(model: Model, p: BlocksProblem, t: Terms) -> None:
+    if t.grid:
+        programs = define_freely(model, "programs", product(t.grid))
+        launched = all_of([*(axis >= 1 for axis in t.grid), p.auto_blockify or programs <= MAX_GRID])
+        model.require("grid", launched, HARDWARE, f"the product of the grid's axes is 1 to {MAX_GRID}")
+    if p.frontend == "tilelang-ascend":
+        rows = [tile for tile in t.tiles if tile.buffer.memory == "ub" and len(tile.shape) > 1]
+        whole = all_of((tile.shape[-1] == 1) | divides(per_block(tile.buffer.dtype), tile.shape[-1]) for tile in rows)
+        model.require("row32", whole, KERNEL, "a row in UB is whole 32-byte blocks, or data is silently corrupted")
+    if t.require:
+        model.require("require", all_of(t.require), KERNEL, "the kernel's own condition")
+
+
+def _fitted(model: Model, memory: str, fit: Fit) -> Value:
+    """A tiling that the compiler has refused is never legal again, whatever the plain sum says."""
+    pool, line = model.pools[memory], fit.line
+    estimate = define_freely(model, f"{memory}_fitted", line.at(pool.peak()))
+    why = f"{memory.upper()} holds the estimate that was fitted to the compiler's reports"
+    model.require(f"{memory}-fitted", estimate <= pool.capacity, KERNEL, why)
+    model.notes.append(
+        f"By its reports, the compiler needs {float(line.slope):.3f} x the plain sum + {line.fixed:,} bytes "
+        f"of {memory.upper()}."
+    )
+    return estimate
+
+
+def _margin(model: Model, p: BlocksProblem, t: Terms, fitted: Value | None, fit: Fit | None) -> list[str]:
+    """Declares the room to leave for what a compiler adds, and returns the rule's name if there is one."""
+    if "ub" not in model.pools or (p.frontend not in PLANNED and p.margin is None):
+        return []
+    pool = model.pools["ub"]
+    percent = PLANNED_PERCENT if p.margin is None else 100 + p.margin
+    planned = percent * (pool.peak() if fitted is None else maximum(fitted, pool.peak()))
+    room = f"{percent - 100}% over the {'plain sum' if fitted is None else 'fitted estimate'}"
+    if p.margin is None and not (fit and any(fit.doubled)):
+        planned = maximum(planned, DOUBLED_PERCENT * t.doubling * _single_copies(pool, t))
+        room += f", and with multibuffer at least {DOUBLED_PERCENT - 100}% over its single copies"
+    with_margin = define_freely(model, "ub_with_margin", ceil_div(planned, 100))
+    model.require("margin", with_margin <= pool.capacity, CONVENTION, "the compiler may need more UB than is listed")
+    model.notes.append(f"Recommended blocks leave a margin in UB: {room}. Rule set legal leaves none.")
+    return ["margin"]
+
+
+def _single_copies(pool: Pool, t: Terms) -> Value:
+    """The peak as a hand count gives it, before any doubling."""
+    single = [align_up(tile.size, tile.pad) * tile.copies for tile in t.tiles if tile.buffer.memory == "ub"]
+    buffers = [replace(buffer, bytes=size) for buffer, size in zip(pool.buffers, single, strict=True)]
+    return replace(pool, buffers=buffers).peak()
+
+
+OPERATOR = Operator(
+    "blocks",
+    blocks,
+    BlocksProblem,
+    example={
+        "sizes": {"M": 4096, "N": 8192},
+        "blocks": {"BM": {}, "BN": {}},
+        "buffers": [
+            {"name": "x", "shape": ["BM", "BN"], "dtype": "float16", "multi_buffered": True},
+            {"name": "wide", "shape": ["BM", "BN"], "dtype": "float32"},
+        ],
+        "grid": ["ceil_div(M, BM)"],
+        "loops": "ceil_div(N, BN)",
+    },
+    variants=[{"frontend": "tilelang-ascend"}, {"require": "BN >= 64"}],
+    family="triton",
+    remedies=remedies,
+)

@@ -1,0 +1,133 @@
+"""The problem of `blocks`: a kernel, described by its sizes, blocks and buffers."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+
+from tilesat.schemas.base import Listed, Schema, Size, one_word_of
+from tilesat.schemas.chips import Bytes
+from tilesat.schemas.dtypes import DType
+
+FRONTENDS = ("triton-ascend", "tilelang-mlir", "tilelang-ascend", "plain")
+MEMORIES = ("ub", "l1", "l0a", "l0b", "l0c", "bt")
+MAX_BLOCKS, MAX_AXES, MAX_ITEMS, MAX_KERNEL_SIZE = 16, 8, 256, 2**48
+DOUBLING = "multibuffer"
+
+
+def _formula(value: Any) -> int | str:
+    if isinstance(value, bool) or not isinstance(value, int | str) or (isinstance(value, int) and abs(value) > 2**64):
+        raise ValueError("it should be a whole number up to 2^64, or an expression in quotes")
+    return value
+
+
+def _alone_or_listed(value: Any) -> Any:
+    """An expression may hold commas, so one that stands alone is never split."""
+    return [value] if isinstance(value, int | str) else value
+
+
+def _named_entries(value: Any) -> Any:
+    """Reads `{x: {...}}` as `[{name: x, ...}]`."""
+    if isinstance(value, Mapping) and all(isinstance(entry, Mapping) for entry in value.values()):
+        return [{"name": name, **entry} for name, entry in value.items()]
+    return value
+
+
+def _names_alone(value: Any) -> Any:
+    is_names = isinstance(value, list | tuple) and all(isinstance(name, str) for name in value)
+    return {name: {} for name in value} if is_names else value
+
+
+def _values_alone(value: Any) -> Any:
+    return {"values": _alone_or_listed(value)} if isinstance(value, list | tuple | int) else value
+
+
+Formula = Annotated[int | str, PlainValidator(_formula, json_schema_input_type=int | str)]
+Formulas = Annotated[tuple[Formula, ...], BeforeValidator(_alone_or_listed)]
+Named = BeforeValidator(_named_entries)
+Frontend = Annotated[Literal["triton-ascend", "tilelang-mlir", "tilelang-ascend", "plain"], one_word_of(*FRONTENDS)]
+MemoryName = Annotated[Literal["ub", "l1", "l0a", "l0b", "l0c", "bt"], one_word_of(*MEMORIES)]
+KernelSize = Annotated[int, Field(ge=0, le=MAX_KERNEL_SIZE)]
+Step = Annotated[int, Field(ge=0, le=2**20)]
+
+
+class BlockValues(Schema):
+    """The values that a block is searched over. With nothing stated, they are the powers of two up to 65536."""
+
+    values: Annotated[tuple[Size, ...], Listed, Field(min_length=1, max_length=2**16)] | None = None
+    min: Size = 1
+    max: Size = 65536
+    multiple_of: Size | None = None
+    powers_of_two: bool = Field(default_factory=lambda block: block.get("multiple_of") is None)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_range_holds_every_number(cls, given: Any) -> Any:
+        is_range = isinstance(given, Mapping) and given.keys() and given.keys() <= {"min", "max"}
+        return {**given, "powers_of_two": False} if is_range else given
+
+    @model_validator(mode="after")
+    def _has_values(self) -> Self:
+        if self.values and (self.multiple_of or (self.min, self.max) != (1, 65536)):
+            raise ValueError("give either values, or min, max and multiple_of")
+        if not self.listed():
+            raise ValueError(f"no value lies between min={self.min} and max={self.max}")
+        return self
+
+    def listed(self) -> range | list[int]:
+        unit = self.multiple_of or 1
+        within = range(-(-self.min // unit) * unit, self.max + 1, unit)
+        if self.values:
+            return sorted(self.values)
+        return [1 << bit for bit in range(31) if 1 << bit in within] if self.powers_of_two else within
+
+
+class KernelBuffer(Schema):
+    name: str = Field(min_length=1, max_length=100)
+    shape: Formulas = Field(min_length=1, max_length=MAX_AXES)
+    dtype: DType
+    memory: MemoryName = "ub"
+    multi_buffered: bool = False
+    copies: Formula = 1
+    live: Annotated[tuple[Step, Step], Listed] | None = None
+    pad: Annotated[int, Field(ge=32, le=2**20, multiple_of=32)] | None = None
+
+
+class Reported(Schema):
+    """What the compiler said that one memory needs, with these blocks and sizes."""
+
+    at: dict[str, bool | KernelSize]
+    bytes: Bytes
+    memory: MemoryName = "ub"
+
+
+class BlocksProblem(Schema):
+    frontend: Frontend = Field("triton-ascend", description=f"who lays the buffers out: {', '.join(FRONTENDS)}")
+    sizes: dict[str, KernelSize] = Field(
+        default_factory=dict, max_length=MAX_ITEMS, description="name to number; a word such as N=4096 changes one"
+    )
+    blocks: Annotated[
+        dict[str, Annotated[BlockValues, BeforeValidator(_values_alone)]], BeforeValidator(_names_alone)
+    ] = Field(
+        min_length=1,
+        max_length=MAX_BLOCKS,
+        description="name to values: {} for powers of two up to 65536, {values}, or {min, max, multiple_of}",
+    )
+    buffers: Annotated[tuple[KernelBuffer, ...], Named] = Field(
+        (),
+        max_length=MAX_ITEMS,
+        description="each {name, shape, dtype}, and perhaps memory, multi_buffered, copies, live and pad",
+    )
+    grid: Formulas = Field((), max_length=MAX_AXES, description="the programs launched along each axis")
+    require: Formulas = Field((), max_length=MAX_ITEMS, description="conditions that the kernel needs")
+    auto_blockify: bool = Field(False, description="the compiler folds a large grid into a loop")
+    loops: Formula = Field(1, description="the steps of one program, for the cost")
+    reserve: dict[MemoryName, Bytes] = Field(
+        default_factory=dict, description="memory to bytes kept back; by default 256 of UB and L1 for tilelang-ascend"
+    )
+    margin: Annotated[int, Field(ge=0, le=1000)] | None = Field(
+        None, description="percent of the UB estimate that solve leaves free, in place of the front end's own"
+    )
+    reported: tuple[Reported, ...] = Field(
+        (), max_length=MAX_ITEMS, description="the compiler's own figures, each {at, bytes, memory}, to fit to"
+    )
