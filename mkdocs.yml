@@ -4,9 +4,27 @@ markdown_extensions:
   - tables
   - pymdownx.highlight
   - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_style: numpy
+            show_source: false
+            members_order: source
+            filters: ["!^_"]
 nav:
+  - index.md
   - Guides:
+      - commands.md
+      - matmul.md
+      - models.md
       - keys.md
+  - Reference:
+      - proofs.md
+      - limits.md
+      - api.md
   - Operators:
       - operators/matmul.md
       - operators/blocks.md
