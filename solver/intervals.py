@@ -53,7 +53,7 @@ def _product(node: Node, a: Interval, b: Interval) -> Interval:
     left, right = node.args
     if left.low >= 0 and right.low >= 0:
         return _rising_product(node, a, b)
-    if right.op is Op.CONST:
+    if right.low == right.high:  # a constant, and small enough to be a point
         return _rising_product(node, a[::-1] if right.value < 0 else a, b)
     return _corners(np.multiply, a, b)
 

@@ -47,5 +47,4 @@ def judge_table(model: Model, rules: Sequence[Rule], columns: Mapping[str, np.nd
     pattern_of, firsts = np.zeros(count, np.int64), np.zeros(1, np.int64)
     for byte in np.packbits(broken, axis=0):
         firsts, pattern_of = distinct(pattern_of * 256 + byte, len(firsts) * 256)
-        pattern_of = pattern_of.astype(np.int64)
     return Judged(broken.T[firsts], pattern_of, cycles, priced.astype(bool) & ~gated & (model.cost is not None))

@@ -178,7 +178,7 @@ def distinct(key: np.ndarray, span: int) -> tuple[np.ndarray, np.ndarray]:
         present = np.flatnonzero(row_of >= 0)
         firsts = row_of[present]
         row_of[present] = np.arange(len(present), dtype=np.int32)
-        return firsts, row_of.take(key)
+        return firsts, row_of.take(key).astype(np.int64)
     bits = count.bit_length()
     fits = span.bit_length() + bits < 63
     order = np.sort((key << bits) | np.arange(count)) & ((1 << bits) - 1) if fits else np.argsort(key)

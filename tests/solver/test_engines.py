@@ -1,11 +1,12 @@
 """Every engine against `itertools.product`, on random models."""
 
 import itertools
+import random
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from random_models import plain, random_models
+from random_models import plain, random_model, random_models
 
 import tilesat
 from tilesat.solver import diagram
@@ -34,6 +35,7 @@ def check_rows(case):
 
 @settings(max_examples=300)
 @given(SMALL_AND_HUGE)
+@example(random_model(random.Random(2713), 2**49))  # a state's key passes 32 bits after a merge
 def test_the_diagram_has_the_rows_in_order(case):
     check_rows(case)
 
@@ -48,6 +50,7 @@ def test_a_diagram_that_is_cut_for_memory_has_the_same_rows(case, cells):
 
 @settings(max_examples=400)
 @given(SMALL_AND_HUGE, st.sampled_from([1, 1, 4]))
+@example(random_model(random.Random(8370), 2**52 + 1), 1)  # a negative value times a constant that is no exact double
 def test_branch_and_bound_finds_the_least_ranks(case, top):
     result, best = tilesat.space(case.build()).solve(top, engine="branch-and-bound"), case.ranked()[:top]
     assert ranked(result) == best
