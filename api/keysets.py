@@ -138,6 +138,8 @@ class KeySet:
 
         if not time_limit > 0:
             raise InputError(f"the time limit must be a positive number of seconds, not {time_limit!r}")
+        if not all(isinstance(condition, str) for condition in conditions):
+            raise InputError("give each condition as a string of its own, as in cover('A == 1', 'B > 2')")
         host = Host(self.selection, conditions, inputs or {}, computed or {})
         clock = Clock(time_limit)
         if not (found := host.reach(clock, without_kernel=True)):
@@ -182,6 +184,9 @@ class KeySet:
 
     def __iter__(self) -> Iterator[int]:
         return chain.from_iterable(self.chunks())
+
+    def __bool__(self) -> bool:
+        return self.count() > 0  # `len` stops at 2^63
 
     def __len__(self) -> int:
         return self.count()

@@ -86,7 +86,7 @@ def _pairs(words: Words, shape: str) -> dict[str, str]:
 
 
 def _input_values(name: str, text: str) -> Iterable[int]:
-    number = r"\s*(-?[0-9]{1,18})\s*"
+    number = r"\s*(-?[0-9]{1,40})\s*"
     if bounds := re.fullmatch(rf"{number}\.\.{number}", text):
         return range(int(bounds[1]), int(bounds[2]) + 1)
     if not all(re.fullmatch(number, word) for word in text.split(",")):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tilesat.formats.files import read_bytes
 from tilesat.formats.keys.items import DECLARATION, SELECTION
-from tilesat.formats.keys.preprocess import VENDOR_HEADER
+from tilesat.formats.keys.preprocess import is_vendor_header
 from tilesat.formats.keys.tokens import lines
 from tilesat.models.keys.vocabulary import PREFIX
 from tilesat.schemas.errors import InputError
@@ -20,7 +20,7 @@ _BLOCK = re.compile(rf"(?:{DECLARATION}|{SELECTION})\s*\(|@@{DECLARATION}")
 def _holds_a_block(file: str) -> bool:
     """Whether a block stands outside comments and macro definitions, under any defines."""
     data = read_bytes(file).replace(b"\0", b"")  # so that a UTF-16 header is reported, not passed over
-    if PREFIX.encode() not in data or file.endswith(VENDOR_HEADER):
+    if PREFIX.encode() not in data or is_vendor_header(file):
         return False
     text = data.decode("utf-8-sig", errors="replace")
     try:

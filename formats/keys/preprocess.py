@@ -24,8 +24,8 @@ MAX_FILE = 4 * MIB
 MAX_TEXT = 16 * MIB
 MAX_INCLUDE_DEPTH = 64
 
-VENDOR_HEADER = "template_argument.h"
 _HARMLESS_DIRECTIVES = {"pragma", "warning", "line", "ident", "sccs", "include_next"}
+_ELIF_FORMS = {"elifdef": "defined", "elifndef": "!defined"}
 _OPERATOR_WORDS = {
     "and": "&&", "or": "||", "not": "!", "not_eq": "!=", "bitand": "&", "bitor": "|", "xor": "^", "compl": "~",
     "true": "1",
@@ -36,6 +36,10 @@ class Preprocessed(NamedTuple):
     tokens: list[Token]
     missing: dict[str, Finding | None]  # each include that was not found, with its warning if it is quoted
     includes: list[str]
+
+
+def is_vendor_header(path: str) -> bool:
+    return re.split(r"[/\\]", path)[-1] == "template_argument.h"
 
 
 def read_source(path: str) -> str:
@@ -134,12 +138,12 @@ class _Reader(Expander):
                 break
             operand.append(token)
         name, quoted = self._include_name(operand[1:], operator)
-        return name.endswith(VENDOR_HEADER) or self._find(name, quoted, operator.source) is not None
+        return is_vendor_header(name) or self._find(name, quoted, operator.source) is not None
 
     def include(self, tokens: list[Token], line: list[Token]) -> tuple[()]:
         at = line[0]
         name, quoted = self._include_name(tokens, at)
-        if name.endswith(VENDOR_HEADER):
+        if is_vendor_header(name):
             return ()
         self.spend(50, at)
         file = self._find(name, quoted, at.source)
@@ -182,8 +186,14 @@ class _Reader(Expander):
 
     def on_directive_handle(self, directive: Token, tokens: list[Token], *_: object) -> bool:
         self.lastdirective = directive
-        if directive.value == "pragma" and [token.value for token in tokens[:1]] == ["once"]:
+        pragma = tokens[0].value if directive.value == "pragma" and tokens else ""
+        if pragma == "once":
             self.source = os.path.realpath(directive.source)  # the name under which pcpp notes it
+        elif pragma == "pop_macro":
+            return True  # pcpp calls on_directive_unknown, unless an #if skips the line
+        elif directive.value in _ELIF_FORMS:  # a skipped one matters too, since it would open its branch
+            advice = f"write #elif {_ELIF_FORMS[directive.value]}(...)"
+            raise refusal(directive.place, f"compilers differ on #{directive.value}; {advice}")
         elif directive.value in _HARMLESS_DIRECTIVES or directive.type == lexing.NUMBER:
             raise OutputDirective(Action.IgnoreAndRemove)
         elif directive.value in ("if", "ifdef", "ifndef"):
@@ -202,6 +212,8 @@ class _Reader(Expander):
         if directive.value == "error":
             text = shorten("".join(token.value for token in tokens), 200)
             raise refusal(directive.place, f"#error {text}; pass the build's macros with -D")
+        if directive.value == "pragma":
+            raise refusal(directive.place, "#pragma pop_macro is not supported; use #undef and #define")
         raise refusal(directive.place, f"#{shorten(directive.value)} is not a preprocessor directive")
 
     def on_unknown_macro_in_defined_expr(self, name: Token) -> bool:

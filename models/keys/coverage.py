@@ -7,7 +7,6 @@ from tilesat.models.keys.model import add_parameter, add_value_names, is_selecte
 from tilesat.models.keys.selection import Selection
 from tilesat.schemas.errors import InputError, LimitError, unknown_name
 from tilesat.solver.boxes import Point
-from tilesat.solver.expr import negate
 from tilesat.solver.judge import Judge
 from tilesat.solver.model import Model
 from tilesat.solver.optimize import Clock, optimize
@@ -43,7 +42,7 @@ class Host:
         inputs: Mapping[str, Iterable[int]],
         computed: Mapping[str, str],
     ) -> None:
-        self._selection, self._inputs = selection, list(inputs)
+        self._inputs, self._computed = list(inputs), list(computed)
         self._names = [parameter.name for parameter in selection.parameters]
         self._model = model = Model("host")
         for name, values in inputs.items():
@@ -59,21 +58,26 @@ class Host:
         for name, formula in computed.items():
             if name not in self._names:
                 raise unknown_name("parameter", name, self._names)
-            model.derive(name, parse(str(formula), model.names, name))
+            # A derived field would rule out the inputs on which it divides by zero, and so hide them from the proof.
+            model.define(name, parse(str(formula), model.names, name))
         for number, condition in enumerate(conditions, 1):
             model.require(f"condition-{number}", parse(condition, model.names, "where"))
-        self._producible = model.rules()
-        model.require("no-kernel", negate(is_selected(model, selection)))
+        self._selected = is_selected(model, selection)
 
     def reach(self, clock: Clock, *, without_kernel: bool) -> Reached | None:
         """Something that the host produces, for the least inputs, or None with CP-SAT's proof that there is nothing."""
-        question = Question(self._model, self._model.rules() if without_kernel else self._producible)
+        question = Question(self._model, self._model.rules(), failing=[self._selected] if without_kernel else [])
         best = optimize(question, clock, engine="cp-sat")
         if not best.points and not best.proved:
             raise LimitError(f"there is neither a proof nor a key without a kernel after {clock.seconds:g} s")
         if not best.points:
             return None
         codes = question.codes(best.points[0])
-        judge = Judge(self._model, codes, None)
-        values = judge.tiling()
-        return Reached(tuple(int(values[name]) for name in self._names), {name: codes[name] for name in self._inputs})
+        judge, names = Judge(self._model, codes, None), self._model.names
+        values = {name: value for name in self._names if (value := judge.value(names[name])) is not None}
+        inputs = {name: codes[name] for name in self._inputs}
+        if undefined := [name for name in self._computed if name not in values]:
+            free = inputs | {name: value for name, value in values.items() if name not in self._computed}
+            case = ", ".join(f"{name} = {value}" for name, value in free.items())
+            raise InputError(f"the formula for {undefined[0]} divides by zero for {case}; guard it, or rule that out")
+        return Reached(tuple(values.values()), inputs)

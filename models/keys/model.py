@@ -10,7 +10,7 @@ from itertools import accumulate, pairwise
 from tilesat.models.keys.parameters import Parameter
 from tilesat.models.keys.selection import Selection
 from tilesat.models.keys.values import Values
-from tilesat.models.keys.vocabulary import ALL_DATA_TYPES, SPELLINGS
+from tilesat.models.keys.vocabulary import ENUMERATORS, MACROS
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.keys import shorten
 from tilesat.solver.boxes import Intervals
@@ -59,9 +59,7 @@ def add_parameter(model: Model, parameter: Parameter) -> None:
 
 def add_value_names(model: Model, parameters: Sequence[Parameter], reserved: Sequence[str] = ()) -> None:
     """Lets conditions say `C_DT_BF16` or the header's own macros."""
-    names = {f"DT_{name}": code for name, code in ALL_DATA_TYPES.items()}
-    for spellings in SPELLINGS.values():
-        names |= spellings
+    names = MACROS | ENUMERATORS
     for parameter in parameters:
         names |= {name: value for value, name in parameter.names.items()}
     for name in sorted(names.keys() - {*reserved, *(parameter.name for parameter in parameters)}):

@@ -129,3 +129,30 @@ def test_values_too_large_for_the_engines_are_refused(tmp_path):
     values = f"$UI_RANGE, 1, 1, {2**60}"
     with pytest.raises(tilesat.InputError, match=r"P has values of 2\^50"):
         load(tmp_path, header(f"$UINT_DECL(P, 60, {values})", f"$UINT_SEL(P, {values})")).where("P > 1")
+
+
+def test_a_formula_that_can_divide_by_zero_is_never_covered():
+    keys = tilesat.keys(SOFTMAX)
+    computed = {"PATH": "PATH_ONLINE", "TILE": "64 if cols == 0 else 16", "TAIL": "1024 % cols != 0"}
+    with pytest.raises(tilesat.InputError, match="TAIL divides by zero for cols = 0, T = 0"):
+        keys.cover(inputs={"cols": range(100)}, computed=computed)
+    assert keys.cover("cols > 0", inputs={"cols": range(100)}, computed=computed).covered
+    guarded = computed | {"TAIL": "cols > 0 and 1024 % cols != 0"}
+    assert keys.cover(inputs={"cols": range(100)}, computed=guarded).inputs == {"cols": 0}
+
+
+def test_conditions_in_a_list_are_bad_input():
+    with pytest.raises(tilesat.InputError, match="a string of its own"):
+        tilesat.keys(SOFTMAX).cover(["TILE == 16"])
+
+
+def test_a_condition_may_name_a_format_by_its_macro(tmp_path):
+    formats = "(F, C_FORMAT_ND, C_FORMAT_NCHW)"
+    keys = load(tmp_path, header(f"$FORMAT_DECL{formats}", f"$FORMAT_SEL{formats}"))
+    assert list(keys.where("F == FORMAT_ND")) == list(keys.where("F == C_FORMAT_ND")) == [2]
+
+
+def test_keys_are_true_when_there_are_some_however_many(tmp_path):
+    every = f"$UI_RANGE, 1, 0, {2**64 - 1})"
+    assert load(tmp_path, header(f"$UINT_DECL(N, 64, {every}", f"$UINT_SEL(N, {every}"))
+    assert not tilesat.keys(SOFTMAX).where("TILE > 64")

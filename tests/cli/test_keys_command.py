@@ -157,3 +157,8 @@ def test_cover_exits_0_only_with_a_proof(cli):
     assert cli(*host, "--where", "n > 99").status == 1
     assert "TILE = 48, which is not declared" in cli(*host[:3], "--input", "n=48,64", "--set", "TILE=n").out
     assert cli(*host[:3], "--input", "n=1-9").status == 2
+
+
+def test_an_input_as_wide_as_uint64_is_told_the_limit(cli):
+    status, _, err = cli("keys", "cover", SOFTMAX, "--input", f"cols=1..{2**64 - 1}")
+    assert (status, "2^50" in err) == (2, True)

@@ -197,3 +197,24 @@ def test_a_bad_define_is_bad_input(tmp_path, name):
 def test_one_header_leaves_no_macro_behind_for_the_next():
     assert ours("#define LEFT 1\n#undef DT_INT8\nLEFT DT_INT8") == "1DT_INT8"
     assert ours("LEFT DT_INT8") == "LEFT2"
+
+
+@pytest.mark.parametrize(
+    ("before", "findings"),
+    [
+        ("#if 0\n#elifdef A\n#endif", [("preprocess", 2)]),
+        ("#if 0\n#elifndef A\n#endif", [("preprocess", 2)]),
+        ('#pragma push_macro("A")\n#pragma pop_macro("A")', [("preprocess", 2)]),
+        ('#if 0\n#pragma pop_macro("A")\n#endif', []),
+    ],
+)
+def test_a_directive_that_could_change_the_keys_is_never_ignored(tmp_path, before, findings):
+    assert found(load(tmp_path, header(before=before))) == findings
+
+
+def test_a_name_that_only_ends_like_the_vendors_header_is_the_authors_own(tmp_path):
+    write(tmp_path, "#define BOTH_VALUES 1", "add_template_argument.h")
+    before = '#include "add_template_argument.h"\n#if BOTH_VALUES\n#define MORE 1\n#else\n#define MORE\n#endif'
+    assert load(tmp_path, header(FLAG, "$BOOL_SEL(B, 0, MORE)", before=before)).count() == 2
+    write(tmp_path, header(FLAG, BOTH, BOTH), "mul_template_argument.h")
+    assert [report.ok for report in tilesat.check_keys(tmp_path)] == [False, True]
