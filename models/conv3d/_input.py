@@ -27,7 +27,7 @@ def input_gradient(name: str, p: Conv3dInputProblem, chip: Chip) -> Model:
 
 
 def _choices(g: Geometry) -> shared.Choices:
-    """No limit here is below what `tile-near-core`, `k-near-core` and `dims-in-range` allow."""
+    """Past its limit a field can shrink at no cost, for the reasons given in `_own_conventions`."""
     blocks = align_up(g.co1, g.pair)
     step = min(2 * g.pair * blocks, MAX_SIZE)
     return {
@@ -106,13 +106,15 @@ def _own_conventions(model: Model, g: Geometry, t: Tiling, gemm: Gemm) -> None:
     """A field past these limits can shrink to them: it then loops as often, and needs no more of any memory."""
     # A tile that ends on a row's end needs one row less than a slightly shorter one, so it may pass the share.
     near = (t.m_l0 < gemm.m + ceil_div(g.w.size, 16)) & (t.n_l0 <= gemm.n)
-    model.require("tile-near-core", near, CONVENTION, "a tile passes a core's share by less than a row of dx")
+    model.require("tile-near-core", near, CONVENTION, "a tile passes a core's share only along M, by less than a row")
+    # Steps along K shrink to the first multiple of the next smaller step, or of a pair of them, that covers K.
     limits = [
+        t.k_l0 <= align_up(g.co1, g.pair) * g.kk,
         t.k_al1 < g.co1 + t.k_bl1,
         t.k_bl1 < g.co1 + g.pair * t.k_al1,
         minimum(t.k_al1, t.k_bl1) < g.co1 + g.pair * ceil_div(t.k_l0, g.kk),
     ]
-    why = "an L1 buffer passes the end of K only as far as the steps that must divide it force it to"
+    why = "a step passes the end of K only as far as the steps that must divide it force it to"
     model.require("k-near-core", all_of(limits), CONVENTION, why)
 
 

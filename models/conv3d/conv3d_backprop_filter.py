@@ -42,7 +42,7 @@ def _folds_depth(g: Geometry) -> bool:
 
 
 def _choices(g: Geometry) -> shared.Choices:
-    """No limit here is below what `tile-near-core`, `k-near-core` and `dims-in-range` allow."""
+    """Past its limit a field can shrink at no cost, for the reasons given in `_own_conventions`."""
     m, k, row = g.co1 // g.pair, align_up(ceil_div(g.h.out * g.w.out, g.c0), g.pair), ceil_div(g.w.out, g.c0)
     n = ceil_div(g.ci1 * (g.d.kernel if _folds_depth(g) else 1), g.pair) * g.kk
     step = min(2 * (k + row), MAX_SIZE)
