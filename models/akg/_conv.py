@@ -13,6 +13,11 @@ from tilesat.solver.model import CONVENTION, KERNEL, Model
 
 # The hardware and kernel rules that AKG's generator applies to no convolution.
 UNCHECKED = frozenset({"l1", "ub-usable", "no-alias", "equal-strides", "no-dilation"})
+_L0_DOCS = {
+    "m": "rows of the L0 tile of the product",
+    "k": "depth of the L0 tiles of the operands",
+    "n": "columns of the L0 tile of the product",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +49,7 @@ class Image:
 
 
 def cut_image(model: Model, p: ConvProblem, g: Geometry) -> Image:
-    """Chooses `tile_h` and `tile_w`. They come first, because the other fields read only a few figures of them."""
+    """Chooses `tile_h` and `tile_w` side by side, since the other fields read only a few figures of the pair."""
     height, width = _cut(model, g.height, "h", "rows"), _cut(model, g.width, "w", "columns")
     outputs = model.define("outputs", height.outputs * width.outputs)
     return Image(
@@ -64,10 +69,8 @@ def _cut(model: Model, axis: Axis, letter: str, lines: str) -> Cut:
     return Cut(axis, tile, outputs, model.define(f"tiles_{letter}", ceil_div(axis.outputs, outputs)))
 
 
-def choose_l0_tile(model: Model, m: range, k: range, n: range) -> tuple[Expr, Expr, Expr]:
-    tile_m = model.choose("tile_m", m, "rows of the L0 tile of the product")
-    tile_n = model.choose("tile_n", n, "columns of the L0 tile of the product")
-    return tile_m, model.choose("tile_k", k, "depth of the L0 tiles of the operands"), tile_n
+def choose_l0(model: Model, axis: str, values: range) -> Expr:
+    return model.choose(f"tile_{axis}", values, _L0_DOCS[axis])
 
 
 def image_rules(model: Model, image: Image) -> None:

@@ -18,8 +18,9 @@ def forward(name: str, p: ConvProblem, chip: Chip, ub_bytes: int) -> Model:
     image = _conv.cut_image(model, p, g)
     bypass = model.choose("bypass", [0, 1], "1: the filter goes straight to L0B, and skips L1")
     co = model.choose("tile_co", channels, "output channels in an L1 tile")
-    pixels = multiples(BLOCK, covering=g.height.outputs * g.width.outputs)
-    m, k, n = _conv.choose_l0_tile(model, pixels, multiples(BLOCK, covering=depth), channels)
+    n = _conv.choose_l0(model, "n", channels)
+    m = _conv.choose_l0(model, "m", multiples(BLOCK, covering=g.height.outputs * g.width.outputs))
+    k = _conv.choose_l0(model, "k", multiples(BLOCK, covering=depth))
     model.show_fields(["tile_h", "tile_co", "tile_m", "tile_k", "tile_n", "tile_w", "bypass"])
     require_domains(model)
 

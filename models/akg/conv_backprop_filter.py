@@ -27,8 +27,10 @@ def conv_backprop_filter(p: ConvProblem, chip: Chip) -> Model:
     overflow L1, and it lists rows for batches, dilations and strides that the kernel refuses.
     """
     model, g = Model("conv-backprop-filter"), Geometry.forward(p)
+    ci, kh, kw, co, m, n = _choose_tile_of_dw(model, g)
     image = _conv.cut_image(model, p, g)
-    ci, kh, kw, co, m, k, n = _choose(model, g)
+    k = _conv.choose_l0(model, "k", multiples(BLOCK, covering=g.height.whole * g.width.whole))
+    model.show_fields(FIELDS)
     require_domains(model)
 
     dy_bytes = model.buffer(chip.l1, "dy", 2 * co * image.rounded_outputs)
@@ -65,17 +67,16 @@ def conv_backprop_filter(p: ConvProblem, chip: Chip) -> Model:
     return model
 
 
-def _choose(model: Model, g: Geometry) -> tuple[Expr, ...]:
+def _choose_tile_of_dw(model: Model, g: Geometry) -> tuple[Expr, ...]:
+    """Each L0 tile follows the fields that it nearly always equals, which keeps the states of a listing few."""
     model.choose("tile_batch", [1], "images in an L1 tile")
-    channels = multiples(BLOCK, covering=g.outputs)
     ci = model.choose("tile_ci", multiples(BLOCK, covering=g.inputs), "input channels in an L1 tile")
-    co = model.choose("tile_co", channels, "output channels in an L1 tile")
     kh = model.choose("tile_kh", range(1, g.height.taps + 1), "rows of the filter in a tile of dw")
     kw = model.choose("tile_kw", range(1, g.width.taps + 1), "columns of the filter in a tile of dw")
-    depths = multiples(BLOCK, covering=g.height.whole * g.width.whole)
-    l0_tile = _conv.choose_l0_tile(model, channels, depths, multiples(BLOCK, covering=g.inputs * g.taps))
-    model.show_fields(FIELDS)
-    return ci, kh, kw, co, *l0_tile
+    n = _conv.choose_l0(model, "n", multiples(BLOCK, covering=g.inputs * g.taps))
+    channels = multiples(BLOCK, covering=g.outputs)
+    co = model.choose("tile_co", channels, "output channels in an L1 tile")
+    return ci, kh, kw, co, _conv.choose_l0(model, "m", channels), n
 
 
 OPERATOR = _conv.convolution("conv-backprop-filter", conv_backprop_filter)

@@ -26,8 +26,9 @@ def conv_backprop_input(p: ConvProblem, chip: Chip) -> Model:
     depth, channels = g.inputs * g.taps, multiples(BLOCK, covering=max(g.inputs, g.outputs))
     image = _conv.cut_image(model, p, g)
     co = model.choose("tile_co", channels, "channels of dx in an L1 tile")
-    pixels = multiples(BLOCK, covering=g.height.outputs * g.width.outputs)
-    m, k, n = _conv.choose_l0_tile(model, pixels, multiples(BLOCK * g.taps, covering=depth), channels)
+    n = _conv.choose_l0(model, "n", channels)
+    m = _conv.choose_l0(model, "m", multiples(BLOCK, covering=g.height.outputs * g.width.outputs))
+    k = _conv.choose_l0(model, "k", multiples(BLOCK * g.taps, covering=depth))
     model.show_fields(["tile_h", "tile_co", "tile_m", "tile_k", "tile_n", "tile_w"])
     require_domains(model)
 
