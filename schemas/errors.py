@@ -3,6 +3,8 @@
 import difflib
 from collections.abc import Iterable
 
+_MOST_LISTED = 64
+
 
 class InputError(ValueError):
     """Bad input. The message names the cause and the place."""
@@ -18,4 +20,5 @@ def unknown_name(what: str, name: str, known: Iterable[str]) -> InputError:
     nearest = difflib.get_close_matches(name[:80].casefold(), by_folded, n=1)
     if nearest:
         return InputError(f"unknown {what} {name[:80]!r}; did you mean {by_folded[nearest[0]]!r}?")
-    return InputError(f"unknown {what} {name[:80]!r}; choose from: {', '.join(by_folded.values()) or 'none'}")
+    listed = ", ".join(list(by_folded.values())[:_MOST_LISTED]) + (", ..." if len(by_folded) > _MOST_LISTED else "")
+    return InputError(f"unknown {what} {name[:80]!r}; choose from: {listed or 'none'}")

@@ -198,7 +198,7 @@ class Model:
     def names(self) -> dict[str, Expr]:
         """Everything that a condition may speak of."""
         formulas = {name: Expr.named(name) for name in self.formulas}
-        return formulas | {name: variable.expr for name, variable in self.variables.items()}
+        return {name: variable.expr for name, variable in self.variables.items()} | formulas
 
     @property
     def objectives(self) -> list[Value]:

@@ -59,12 +59,12 @@ def add_parameter(model: Model, parameter: Parameter) -> None:
 
 def add_value_names(model: Model, parameters: Sequence[Parameter], reserved: Sequence[str] = ()) -> None:
     """Lets conditions say `C_DT_BF16` or the header's own macros."""
-    names = MACROS | ENUMERATORS
-    for parameter in parameters:
-        names |= {name: value for value, name in parameter.names.items()}
-    for name in sorted(names.keys() - {*reserved, *(parameter.name for parameter in parameters)}):
-        if name.isidentifier():
-            model.define(name, names[name])
+    own = {name: value for parameter in parameters for value, name in parameter.names.items()}
+    taken = {*reserved, *(parameter.name for parameter in parameters)}
+    # The header's own win over the vendor's, and come first in the message about an unknown name.
+    for name, value in (own | ENUMERATORS | MACROS | own).items():
+        if name.isidentifier() and name not in taken:
+            model.define(name, value)
 
 
 def is_selected(model: Model, selection: Selection) -> Value:

@@ -156,3 +156,9 @@ def test_keys_are_true_when_there_are_some_however_many(tmp_path):
     every = f"$UI_RANGE, 1, 0, {2**64 - 1})"
     assert load(tmp_path, header(f"$UINT_DECL(N, 64, {every}", f"$UINT_SEL(N, {every}"))
     assert not tilesat.keys(SOFTMAX).where("TILE > 64")
+
+
+def test_an_unknown_name_gets_a_short_list_that_starts_with_the_parameters():
+    with pytest.raises(tilesat.InputError, match=r"from: TAIL, .*TILE, .*PATH_SPLIT, .*C_DT_FLOAT16") as raised:
+        tilesat.keys(SOFTMAX).where("T == fp16")
+    assert len(str(raised.value)) < 1500
