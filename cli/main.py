@@ -1,5 +1,6 @@
 """The entry point: gathers the commands, and turns errors into messages and exit statuses."""
 
+import gc
 import importlib
 import os
 import pkgutil
@@ -47,4 +48,6 @@ def main() -> None:
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly under `| head`, as other filters do
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a half-written file is removed
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # the collections at exit would take a tenth of a short command's time
+    sys.exit(status)
