@@ -110,7 +110,7 @@ class Space:
         return self._rows.batch(self._draw(n, seed))
 
     def _draw(self, n: int, seed: int | None) -> list[np.ndarray]:
-        _check_range("the sample size", n, 0, MAX_SAMPLE)
+        check_range("the sample size", n, 0, MAX_SAMPLE)
         return self._rows.draw(n, seed)
 
     @property
@@ -125,9 +125,9 @@ class Space:
 
         The diagram lists in the order of the variables. CP-SAT, its slow cross-check, lists in no set order.
         """
-        _check_range("the batch size", size, 1, 2**24)
-        _check_range("start", start, 0, math.inf)
-        _check_range("the limit", limit or 0, 0, math.inf)
+        check_range("the batch size", size, 1, 2**24)
+        check_range("start", start, 0, math.inf)
+        check_range("the limit", limit or 0, 0, math.inf)
         rows, left = self._rows, math.inf if limit is None else limit
         size = int(max(min(size, left), 1))
         by_diagram = resolve_name("engine", engine, get_args(ListingEngine)) == "diagram"
@@ -151,8 +151,8 @@ class Space:
 
     def solve(self, top: int = 1, time_limit: float = DEFAULT_SECONDS, engine: Engine = "auto") -> SolveResult:
         """The `top` cheapest tilings. The status is `optimal` only with a proof that no other is cheaper."""
-        _check_range("top", top, 1, MAX_TOP)
-        clock, model = _clock(time_limit), self._searched
+        check_range("top", top, 1, MAX_TOP)
+        clock, model = new_clock(time_limit), self._searched
         chosen: Any = resolve_name("engine", engine, get_args(Engine))
         question = self.question(model.objectives)
         best = optimize(question, clock, top, chosen)
@@ -197,7 +197,7 @@ class Space:
     def verify_codes(
         self, given: dict[str, int], *, time_limit: float = DEFAULT_SECONDS, repair: bool = True
     ) -> Verdict:
-        clock, rules = _clock(time_limit), [*self.model.rules(), *self.narrowing]
+        clock, rules = new_clock(time_limit), [*self.model.rules(), *self.narrowing]
         given = with_assumed(self.model, given)
         judge = self._judge(given if self.model.is_settled_by(given, rules) else self._complete(given, clock))
         broken = judge.broken(rules)
@@ -232,7 +232,7 @@ class Space:
 
         It changes the fewest of the given fields, then by the least sum of relative changes, and then costs least.
         """
-        return self._nearest(with_assumed(self.model, self.codes(tiling)), _clock(time_limit))
+        return self._nearest(with_assumed(self.model, self.codes(tiling)), new_clock(time_limit))
 
     def _nearest(self, given: dict[str, int], clock: Clock) -> Solution | None:
         codes = repair.nearest(self.model, [*self.model.rules("legal"), *self.narrowing], given, clock)
@@ -268,13 +268,13 @@ _STATUS = {
 }
 
 
-def _clock(seconds: float) -> Clock:
+def new_clock(seconds: float) -> Clock:
     if not isinstance(seconds, int | float) or not seconds > 0:
         raise InputError(f"the time limit must be a positive number of seconds, not {seconds!r}")
     return Clock(seconds)
 
 
-def _check_range(what: str, value: int, least: int, most: float) -> None:
+def check_range(what: str, value: int, least: int, most: float) -> None:
     if not isinstance(value, int | np.integer) or not least <= value <= most:
         allowed = f"at least {least}" if most == math.inf else f"in {least}..{most}"
         raise InputError(f"{what} must be a whole number {allowed}, not {value!r}")
