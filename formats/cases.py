@@ -9,7 +9,7 @@ from tilesat.schemas.cases import Case
 from tilesat.schemas.errors import InputError
 
 # Any other column is a field: a misspelt one, if ignored, would be completed and could pass as legal.
-REMARKS = frozenset({"name", "source", "comment", "note", "cycles", "timeus", "legal"})
+REMARKS = frozenset({"name", "source", "comment", "note", "remarks", "cycles", "timeus", "legal"})
 
 
 def read_case(operator: Operator, place: str, row: Mapping[str, Any]) -> Case:

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from tilesat.formats.files import MIB, StrPath, read_text
+from tilesat.schemas.base import resolve_name
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.errors import InputError
 
@@ -56,12 +57,13 @@ class _Platform:
 def read_platform(path: StrPath) -> Chip:
     file = _Platform(path)
     rates = file.sections.get("aicorememoryrates", {})
+    combine = file.get("SoCInfo", "cube_vector_combine", "fuse")
     figures = {name: file.require(*place) for name, place in _REQUIRED.items()} | {
         "npu_arch": file.get("version", "NpuArch"),
         "cube_cores": file.get("SoCInfo", "cube_core_cnt") or file.require("SoCInfo", "ai_core_cnt"),
         "vector_cores": file.get("SoCInfo", "vector_core_cnt", 0),
         "memory": file.get("SoCInfo", "memory_size"),
-        "split_cores": file.get("SoCInfo", "cube_vector_combine", "").lower() == "split",
+        "split_cores": resolve_name(f"cube_vector_combine in {path}:", combine, ["split", "fuse"]) == "split",
         "fixpipe": file.get("AICoreSpec", "support_fixpipe", False),
         "bt": file.get("AICoreSpec", "bt_size", 0),
         "fb": [file.get("AICoreSpec", f"fb{index}_size", 0) for index in range(4)],

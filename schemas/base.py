@@ -47,9 +47,10 @@ def split_list(value: Any) -> Any:
     return value
 
 
-def _refuse_bool(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("Input should be a whole number")
+def _refuse_ambiguous(value: Any) -> Any:
+    """pydantic reads true as 1, and `4.000` as 4, though many write 4000 so."""
+    if isinstance(value, bool) or (isinstance(value, str) and re.fullmatch(r"\s*\d{1,3}\.000\s*", value)):
+        raise ValueError("Input should be a whole number, with no point between its thousands")
     return value
 
 
@@ -59,8 +60,9 @@ def one_word_of(*words: str) -> BeforeValidator:
 
 
 Listed = BeforeValidator(split_list)
-Size = Annotated[int, Field(ge=1, le=MAX_SIZE), BeforeValidator(_refuse_bool)]
-Count = Annotated[int, Field(ge=0, le=MAX_SIZE), BeforeValidator(_refuse_bool)]
+Whole = BeforeValidator(_refuse_ambiguous)
+Size = Annotated[int, Field(ge=1, le=MAX_SIZE), Whole]
+Count = Annotated[int, Field(ge=0, le=MAX_SIZE), Whole]
 
 
 class Schema(BaseModel):

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import sympy
 from pydantic import TypeAdapter, ValidationError
 
-from tilesat.schemas.base import resolve_name
+from tilesat.schemas.base import Whole, resolve_name
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.results import FieldValue
 from tilesat.solver.domain import Domain
 from tilesat.solver.expr import Expr
 
 MAX_GIVEN = 2**63 - 1
-_INTEGER, _BOOLEAN = TypeAdapter(int), TypeAdapter(bool)
+_INTEGER, _BOOLEAN = TypeAdapter[int](Annotated[int, Whole]), TypeAdapter(bool)
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,7 @@ def test_json_rows_are_flat_or_nested(tmp_path, dump):
         ("t.csv", "baseM,baseN\n16,16,16\n", "Expected 2 columns"),
         ("t.csv", "baseM,baseN\n", "holds no tilings"),
         ("t.csv", "", "is empty"),
+        ("t.csv", "singleCoreK\n4.000\n", "whole number"),
         ("t.jsonl", '{"baseM": 16}\n{"baseM": }\n', "t.jsonl:2: this is not JSON"),
         ("t.json", '{"baseM": 16, "baseM": 32}', "given twice"),
         ("t.json", "[" * 100000, "nested too deeply"),
@@ -59,7 +60,7 @@ def test_json_rows_are_flat_or_nested(tmp_path, dump):
         ("t.parquet", "baseM", "cannot read"),
         ("t.xlsx", "", "ends in one of"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_broken_table_names_the_place_and_the_cause(tmp_path, name, text, cause):
     with pytest.raises(tilesat.InputError, match=cause):
