@@ -1,16 +1,27 @@
 """The public names. Each is imported on first use, so that a command pays only for the libraries that it needs."""
 
 from . import akg as akg
+from .batches import Batch as Batch
+from .batches import batch as batch
 from .chips import chip as chip
 from .chips import chip_names as chip_names
 from .descriptions import describe as describe
+from .dispatching import DispatchTable as DispatchTable
+from .dispatching import dispatch as dispatch
+from .formats.journal import read_results as read_results
+from .kernel_picker import KernelPicker as KernelPicker
+from .kernel_tables import KernelTable as KernelTable
+from .kernel_tables import kernel_table as kernel_table
 from .keysets import KeySet as KeySet
 from .keysets import check_keys as check_keys
 from .keysets import keys as keys
+from .listing_parts import parts as parts
 from .loading import operator as operator
 from .loading import operators as operators
 from .loading import space as space
 from .models.operator import Operator as Operator
+from .proofs import prove as prove
+from .reports import report as report
 from .schemas.base import Schema as Schema
 from .schemas.base import Size as Size
 from .schemas.chips import Chip as Chip
@@ -43,5 +54,7 @@ from .solver.model import HARDWARE as HARDWARE
 from .solver.model import KERNEL as KERNEL
 from .solver.model import Model as Model
 from .spaces import Space as Space
+from .tuning_spaces import TuningSpace as TuningSpace
+from .tuning_spaces import tuning_space as tuning_space
 from .verdicts import Verdicts as Verdicts
 from .verdicts import verify_file as verify_file

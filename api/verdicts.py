@@ -61,6 +61,11 @@ class Verdicts:
         outcome: dict[str, Any] = list(self._outcomes)[self._outcome_of[row]]._asdict()
         return RowVerdict(place=self._place(range(len(self))[row]), cycles=self._cycles[row], **outcome)
 
+    def _repr_html_(self) -> str:
+        from tilesat.schemas.notebook import MAX_ROWS, html_table
+
+        return html_table([self[row].model_dump() for row in range(min(len(self), MAX_ROWS))], len(self))
+
     def records(self) -> Iterator[dict[str, Any]]:
         outcomes = [outcome._asdict() for outcome in self._outcomes]
         for row, (number, cycles) in enumerate(zip(self._outcome_of.tolist(), self._cycles, strict=True)):

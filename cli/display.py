@@ -67,7 +67,7 @@ def show_solve(result: SolveResult) -> None:
     if result.solutions:
         _show_tilings(result.solutions)
         _show_figures(result.solutions[0].usage, result.solutions[0].cost)
-    _show_trust(result, bool(result.solutions and result.solutions[0].cost))
+    show_trust(result, bool(result.solutions and result.solutions[0].cost))
 
 
 def show_verdict(verdict: Verdict) -> None:
@@ -80,8 +80,8 @@ def show_verdict(verdict: Verdict) -> None:
     _show_figures(verdict.usage, verdict.cost if verdict.legal else None)
     if not verdict.legal:
         say()
-        _show_repair(verdict, "")
-    _show_trust(verdict, verdict.legal and verdict.cost is not None)
+        show_repair(verdict, "")
+    show_trust(verdict, verdict.legal and verdict.cost is not None)
 
 
 def show_table_verdict(summary: TableVerdict) -> None:
@@ -95,7 +95,7 @@ def show_table_verdict(summary: TableVerdict) -> None:
     for place, verdict in summary.details.items():
         say(f"\n{place}: illegal on {verdict.chip}")
         _show_violations(verdict)
-        _show_repair(verdict, "  ")
+        show_repair(verdict, "  ")
     if summary.illegal > len(summary.details):
         say(f"\n{summary.illegal - len(summary.details):,} more are illegal; -o FILE or --json gives every row.")
 
@@ -109,7 +109,7 @@ def _show_violations(verdict: Verdict) -> None:
         say(f"  {violation.rule} ({violation.kind}): {violation.message}")
 
 
-def _show_repair(verdict: Verdict, indent: str) -> None:
+def show_repair(verdict: Verdict, indent: str) -> None:
     if verdict.repair is None:
         say(f"{indent}No legal tiling was found; `tilesat solve` says why.")
         return
@@ -167,7 +167,7 @@ def _time(cost: Cost) -> str:
     return f"{cost.cycles:,} cycles" + ("" if cost.time_us is None else f", {cost.time_us:,.1f} us")
 
 
-def _show_trust(subject: Subject, has_cost: bool) -> None:
+def show_trust(subject: Subject, has_cost: bool) -> None:
     fitted = "fitted to measurements" if subject.calibrated else "not calibrated on measurements"
     say(f"Footprints are {subject.footprints}." + (f" The cost is a model, {fitted}." if has_cost else ""))
     for note in subject.notes:

@@ -16,6 +16,7 @@ from tilesat.schemas.errors import InputError
 if TYPE_CHECKING:
     from tilesat.chips import ChipChoice
     from tilesat.models.operator import Operator
+    from tilesat.recipes import Recipe
     from tilesat.spaces import Space
 
 Words = list[str] | None
@@ -28,6 +29,7 @@ ProblemWords = Annotated[
     Words, typer.Argument(metavar="[NAME=VALUE]...", help="The problem; see `tilesat describe OP`.")
 ]
 TimeLimit = Annotated[float, typer.Option("--time-limit", metavar="SECONDS", help="Stop searching after this long.")]
+Report = Annotated[str | None, typer.Option("--report", metavar="FILE.html", help="Also write the result as a page.")]
 Output = Annotated[
     str | None, typer.Option("-o", "--output", metavar="FILE", help="Write a .csv, .jsonl or .parquet file.")
 ]
@@ -73,6 +75,14 @@ class Request:
 
         chip = find_chip(self.chip or own_chip or self.operator.default_chip, self.operator.catalogue)
         return changed(chip, read_words(self.chip_changes or [], "--chip-set"))
+
+    def recipe(self) -> "Recipe":
+        """The space asked for as plain data, for a command that builds it many times or elsewhere."""
+        from tilesat.formats.words import read_words
+        from tilesat.recipes import Recipe
+
+        fix = read_words(self.fix or [], "--fix")
+        return Recipe(self.op, self.problem, self.device(), self.rules, None, fix, self.where or [])
 
     def space(self, own_problem: Mapping[str, Any] | None = None, own_chip: "ChipChoice | None" = None) -> "Space":
         """The space asked for. What the command gives takes the place of a table row's own problem and chip."""

@@ -3,7 +3,7 @@
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -34,6 +34,15 @@ def read_text(path: StrPath, limit: int = 64 * MIB) -> str:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+
+
+def check_output(path: StrPath, inputs: Iterable[StrPath | None] = ()) -> None:
+    """Refuses, before long work, an output that has no folder or that is one of the inputs."""
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {path}: its folder does not exist")
+    if any(source and Path(source).resolve() == target for source in inputs):
+        raise InputError(f"{path} would overwrite another file of this command; choose another name")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tilesat.cli.options import Request, TimeLimit, with_request
+from tilesat.cli.options import Report, Request, TimeLimit, with_request
 from tilesat.cli.status import Exit
 from tilesat.solver import DEFAULT_SECONDS
 
@@ -26,12 +26,18 @@ def solve(
     engine: Annotated[
         str, typer.Option("--engine", metavar="auto|branch-and-bound|cp-sat", help="Who searches.")
     ] = "auto",
+    report: Report = None,
 ) -> Exit:
     """Find the cheapest tiling, with a proof."""
+    from tilesat import reports
     from tilesat.cli import display
 
+    if report:
+        reports.check_report(report)
     space = request.space()
     result = space.solve(top, time_limit, engine)  # type: ignore[arg-type]
+    if report:
+        reports.report(result, report, space)
     text = space.emit(emit, result.solutions) if emit and result.solutions else None
     if request.json:
         display.print_json(result if text is None else result.model_dump(mode="json") | {"emitted": text})

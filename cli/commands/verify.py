@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tilesat.cli.options import Output, Request, TimeLimit, with_request
+from tilesat.cli.options import Output, Report, Request, TimeLimit, with_request
 from tilesat.cli.status import Exit
 from tilesat.schemas.errors import InputError
 from tilesat.solver import DEFAULT_SECONDS
@@ -23,22 +23,30 @@ def verify(
     ],
     output: Output = None,
     time_limit: TimeLimit = DEFAULT_SECONDS,
+    report: Report = None,
 ) -> Exit:
     """Say whether a tiling is legal, why not, and what is nearest."""
+    from tilesat import reports
     from tilesat.cli import display
     from tilesat.formats.words import read_words
 
+    if report:
+        reports.check_report(report)
     is_typed = "=" in tiling[0] or tiling[0].lstrip().startswith("{")
     if len(tiling) == 1 and (not is_typed or (len(tiling[0]) < 255 and Path(tiling[0]).is_file())):
-        return _verify_file(request, tiling[0], output, time_limit)
+        return _verify_file(request, tiling[0], output, time_limit, report)
     if output:
         raise InputError("-o writes the verdicts on a file of tilings; for one tiling use --json")
-    verdict = request.space().verify(read_words(tiling, "--tiling"), time_limit=time_limit)
+    space = request.space()
+    verdict = space.verify(read_words(tiling, "--tiling"), time_limit=time_limit)
+    if report:
+        reports.report(verdict, report, space)
     (display.print_json if request.json else display.show_verdict)(verdict)
     return Exit.YES if verdict.legal else Exit.NO
 
 
-def _verify_file(request: Request, path: str, output: str | None, time_limit: float) -> Exit:
+def _verify_file(request: Request, path: str, output: str | None, time_limit: float, report: str | None) -> Exit:
+    from tilesat import reports
     from tilesat.cli import display
     from tilesat.verdicts import verify_cases
 
@@ -50,6 +58,8 @@ def _verify_file(request: Request, path: str, output: str | None, time_limit: fl
 
         table = verdicts.to_arrow()
         write_table(output, table.schema, table.to_batches())
+    if report:
+        reports.report(verdicts, report)
     if len(verdicts) == 1 and not verdicts[0].unsupported:
         verdict = verdicts.explain(0)
         if request.json:

@@ -1,0 +1,145 @@
+"""Turns a table's row into a job, and a job into a result."""
+
+import difflib
+import functools
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tilesat.chips import ChipChoice, changed, find_chip
+from tilesat.formats.dialects import dialect_of
+from tilesat.loading import OperatorChoice, operator
+from tilesat.models.operator import Operator
+from tilesat.models.roofline import roofline
+from tilesat.recipes import Recipe
+from tilesat.schemas.base import Schema, Size, fold
+from tilesat.schemas.batch import BatchRow, Depends
+from tilesat.schemas.errors import InputError, LimitError
+from tilesat.solver.digest import digest, model_digest
+
+COLUMNS = ("op", "problem", "chip", "rules", "name", "count")
+_REMARKS = frozenset({"id", "source", "origin", "comment", "note"})
+
+
+class Heading(Schema):
+    """What a row says beside its question."""
+
+    name: str | None = None
+    count: Size = 1
+
+
+@dataclass(frozen=True)
+class Job:
+    """`depends.model` is that of an earlier result which may still stand, or else empty."""
+
+    recipe: Recipe
+    depends: Depends
+
+
+@dataclass(frozen=True, eq=False)
+class Planner:
+    """Reads rows. `op`, `chip` and `rules` are for the rows that name none, and files are looked for in `folder`."""
+
+    folder: Path
+    op: OperatorChoice | None
+    chip: ChipChoice | None
+    chip_changes: Mapping[str, Any]
+    rules: str
+    calibration: Any
+    top: int
+    time_limit: float
+
+    def heading(self, cells: Mapping[str, Any]) -> Heading:
+        own = {fold(name): value for name, value in cells.items()}
+        return Heading.parse({"name": str(own["name"]) if "name" in own else None, "count": own.get("count", 1)}, "row")
+
+    def job(self, cells: Mapping[str, Any]) -> Job:
+        own = {fold(name): str(value) for name, value in cells.items() if fold(name) in ("op", "chip", "rules")}
+        choice, op = _operator(self, own.get("op"))
+        problem = dialect_of(op).read_problem(op, _problem(op, cells))
+        parsed = op.problem.parse(problem, f"problem of {op.name}").model_dump(mode="json")
+        chip, chip_digest = _chip(self, own.get("op"), own.get("chip"))
+        rules = own.get("rules", self.rules).lower()
+        source = own.get("op") if choice != op.name else None  # two files may give their operators one name
+        depends = Depends(
+            problem=digest([op.name, source, parsed]),
+            chip=chip_digest,
+            rules=rules,
+            model="",
+            top=self.top,
+            time_limit=None if self.time_limit == math.inf else self.time_limit,
+        )
+        return Job(Recipe(choice, _problem(op, cells), chip, rules, self.calibration), depends)
+
+
+@functools.lru_cache(maxsize=256)
+def _operator(planner: Planner, named: str | None) -> tuple[OperatorChoice, Operator]:
+    """The operator, and how to name it to a worker."""
+    choice = planner.op
+    if named and Path(named).suffix.lower() == ".py":
+        raise InputError(f"a table may not run a program; leave op empty, and give {named[:80]} as --op")
+    if named:
+        choice = planner.folder / named if Path(named).suffix else named
+    if choice is None:
+        raise InputError("the row names no operator; add a column op, or give --op")
+    op = operator(choice)
+    if isinstance(choice, Operator):
+        return op, op
+    return os.fspath(Path(choice).resolve()) if Path(choice).suffix else op.name, op
+
+
+@functools.lru_cache(maxsize=256)
+def _chip(planner: Planner, op_named: str | None, named: str | None) -> tuple[Any, str]:
+    op = _operator(planner, op_named)[1]
+    own = planner.folder / named if named and named.lower().endswith(".ini") else named
+    chip = changed(find_chip(own or planner.chip or op.default_chip, op.catalogue), planner.chip_changes)
+    return chip, digest(chip.model_dump(mode="json"))
+
+
+def _problem(op: Operator, cells: Mapping[str, Any]) -> dict[str, Any]:
+    """The row's `problem`, with its other cells. Beside a `problem` object, cells that mean nothing here may stand."""
+    fields = set(map(fold, op.problem.model_fields))
+    flat = {name: value for name, value in cells.items() if fold(name) in fields - {*COLUMNS}}
+    others = {name: value for name, value in cells.items() if fold(name) not in {*fields, *COLUMNS, *_REMARKS}}
+    nested = next((value for name, value in cells.items() if fold(name) == "problem"), None)
+    if nested is None:
+        return flat | others
+    if not isinstance(nested, Mapping):
+        raise InputError("problem must be an object of names and values; in CSV, give each field a column")
+    for name in others:
+        if near := difflib.get_close_matches(fold(name)[:80], COLUMNS, 1, 0.8):
+            raise InputError(f"unknown name {name!r}; did you mean {near[0]!r}?")
+    if twice := [name for name in flat if name in nested]:
+        raise InputError(f"{twice[0]} is given twice, in the problem and beside it")
+    return {**nested, **flat}
+
+
+def solve_job(job: Job) -> BatchRow | None:
+    """The job's result, or None if the model is still the one that the earlier result came from."""
+    try:
+        space = job.recipe.space()
+        model = model_digest(space.instance.searched_model(space.rules), space.rules)
+        if model == job.depends.model:
+            return None
+        seconds = job.depends.time_limit or math.inf
+        result = space.solve(job.depends.top, seconds)
+        verdicts = [space.verify(found.tiling, time_limit=seconds, repair=False).legal for found in result.solutions]
+        return BatchRow(
+            **dict(result),
+            verified=all(verdicts) if verdicts else None,
+            roofline=roofline(space.instance),
+            depends=job.depends.model_copy(update={"model": model}),
+        )
+    except (InputError, LimitError) as error:
+        return failure(job, str(error))
+    except Exception as error:  # a fault in one row's model must not end the others
+        return failure(job, f"{type(error).__name__}: {error}")
+
+
+def failure(job: Job, message: str) -> BatchRow:
+    op = job.recipe.op
+    row = BatchRow.failed(message, op.name if isinstance(op, Operator) else Path(op).name, job.recipe.problem)
+    return row.model_copy(update={"chip": getattr(job.recipe.chip, "name", None), "rules": job.recipe.rules})

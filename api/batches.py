@@ -1,0 +1,218 @@
+"""Solves a whole table or network of problems into a results file, and resumes one."""
+
+import contextlib
+import dataclasses
+import itertools
+import json
+import os
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from tilesat.batch_jobs import COLUMNS, Heading, Job, Planner, failure, solve_job
+from tilesat.batch_ledger import Ledger
+from tilesat.chips import ChipChoice
+from tilesat.chips import chip as find_any_chip
+from tilesat.formats.extras import needing
+from tilesat.formats.files import StrPath, check_output, replacing
+from tilesat.formats.journal import Journal, line_of, open_journal, read_results
+from tilesat.formats.problems import read_layers
+from tilesat.loading import OperatorChoice, operator
+from tilesat.schemas.base import fold
+from tilesat.schemas.batch import BatchRow, BatchSummary, Layer, Skipped
+from tilesat.schemas.errors import InputError
+from tilesat.schemas.notebook import MAX_ROWS, html_table
+from tilesat.solver import DEFAULT_SECONDS, progress
+from tilesat.spaces import MAX_TOP, check_range, new_clock
+from tilesat.workers import Crash, check_workers, run_jobs
+
+NETWORK_CHIP = "Ascend910B3"  # operators differ in their default chips, and a network runs on one
+_LISTED = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Batch:
+    """A finished batch. Iterate over it for its rows, which are read from the file in the input's order."""
+
+    summary: BatchSummary
+
+    def __iter__(self) -> Iterator[BatchRow]:
+        return read_results(self.summary.file)
+
+    def __len__(self) -> int:
+        return self.summary.rows
+
+    def export(self, path: StrPath) -> None:
+        """Writes each row's best tiling as a flat table (`.csv`, `.parquet`) or as a C++ header (`.h`)."""
+        from tilesat.formats.layer_table import export_layers
+
+        export_layers(path, self)
+
+    def _repr_html_(self) -> str:
+        from tilesat.formats.layer_table import overview
+
+        return html_table([overview(row) for row in itertools.islice(self, MAX_ROWS)], len(self))
+
+
+def batch(
+    source: StrPath | Iterable[Mapping[str, Any]],
+    output: StrPath,
+    *,
+    op: OperatorChoice | None = None,
+    chip: ChipChoice | None = None,
+    chip_changes: Mapping[str, Any] | None = None,
+    rules: str = "default",
+    calibration: Any = None,
+    top: int = 1,
+    time_limit: float = DEFAULT_SECONDS,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    sizes: Mapping[str, Any] | None = None,
+    dtype: str | None = None,
+    gradients: bool = False,
+) -> Batch:
+    """Solves every problem of `source` that `output` does not already answer.
+
+    Parameters
+    ----------
+    source
+        A table (`.csv`, `.jsonl`, `.json`, `.parquet`), an `.onnx` model, or rows of `op`, `problem` and perhaps
+        `name`, `chip`, `rules` and `count`.
+    op, chip, rules
+        For the rows that name none.
+    time_limit
+        Seconds for each problem.
+    workers, scheduler
+        The number of local processes, by default one per core; or the address of a Dask scheduler.
+    sizes, dtype, gradients
+        For a model: its symbolic sizes, a type to tile in instead of its own, and whether to add its backward pass.
+    """
+    start, path = time.monotonic(), Path(source) if isinstance(source, str | os.PathLike) else None
+    _check(path, Path(output), top, time_limit)
+    check_workers(workers, scheduler)
+    is_model = path is not None and path.suffix.lower() == ".onnx"
+    if not is_model and (sizes or dtype or gradients):
+        raise InputError("sizes, a data type and gradients are for an ONNX model; a table states them in its rows")
+    device = find_any_chip(chip) if chip else NETWORK_CHIP if is_model else None
+    planner = Planner(
+        path.parent if path else Path(), op, device, chip_changes or {}, rules, calibration, top, time_limit
+    )
+    layers, skipped = _read_model(path, sizes or {}, dtype, gradients) if path and is_model else (_read(source, op), [])
+    with contextlib.closing(Ledger()) as ledger:
+        _plan(layers, planner, ledger, str(path or "the source"))
+        with open_journal(output) as journal:
+            work = _solve(planner, ledger, journal, workers, scheduler)
+            totals = _put_in_order(ledger, journal, output)
+    return Batch(BatchSummary(file=str(output), **work, **totals, skipped=skipped, seconds=time.monotonic() - start))
+
+
+def _check(source: Path | None, output: Path, top: int, time_limit: float) -> None:
+    check_output(output, [source])
+    if output.suffix.lower() not in (".jsonl", ".ndjson"):
+        raise InputError(f"cannot write {output}: end its name in .jsonl; --export writes the results as a table")
+    check_range("top", top, 1, MAX_TOP)
+    new_clock(time_limit)
+
+
+def _read(source: StrPath | Iterable[Mapping[str, Any]], op: OperatorChoice | None) -> Iterable[Layer]:
+    if isinstance(source, str | os.PathLike):
+        return read_layers(source, [*COLUMNS, *(operator(op).problem.model_fields if op else ())])
+    return (
+        Layer(f"row {number}", {str(name): value for name, value in cells.items() if value is not None})
+        if isinstance(cells, Mapping)
+        else Layer(f"row {number}", error=f"expected a mapping of names and values, not {str(cells)[:40]!r}")
+        for number, cells in enumerate(source, 1)
+    )
+
+
+def _read_model(
+    path: Path, sizes: Mapping[str, Any], dtype: str | None, gradients: bool
+) -> tuple[Iterable[Layer], list[Skipped]]:
+    with needing("onnx"):
+        from tilesat.formats.onnx_layers import read_network
+
+    return read_network(path, sizes, dtype, gradients)
+
+
+def _plan(layers: Iterable[Layer], planner: Planner, ledger: Ledger, source: str) -> None:
+    """Reads the whole input before the results are touched. One without any problem must not replace them."""
+    first_error = None
+    for number, layer in enumerate(layers, 1):
+        heading, error = Heading(), layer.error
+        try:
+            heading = planner.heading(layer.cells)
+            key = "" if error else planner.job(layer.cells).depends.key
+        except InputError as refusal:
+            error = str(refusal)
+        stamp = {"row": number, **dict(heading), "notes": layer.notes, "place": layer.place}
+        if error:
+            first_error = first_error or f"{layer.place}: {error}"
+            ledger.add_bad_row(stamp, _refused(layer, error))
+        else:
+            ledger.add_row(stamp, key, layer.cells)
+        progress.report("reading", number, None)
+    if not ledger.size("jobs"):
+        raise InputError(f"no row of {source} is a problem; {first_error}" if first_error else f"{source} has no rows")
+
+
+def _refused(layer: Layer, error: str) -> BatchRow:
+    cells = json.loads(json.dumps(layer.cells, default=str).encode(errors="replace"))
+    own = {fold(name): value for name, value in cells.items()}
+    problem = own.get("problem", {name: value for name, value in cells.items() if fold(name) not in COLUMNS})
+    return BatchRow.failed(error, str(own.get("op", "")), problem if isinstance(problem, dict) else {})
+
+
+def _solve(
+    planner: Planner, ledger: Ledger, journal: Journal, workers: int | None, scheduler: str | None
+) -> dict[str, Any]:
+    for position, old in journal.old_rows():
+        if old.depends:
+            ledger.add_result(old.depends.key, position, old)
+    found, count, reused = ledger.size("results"), ledger.size("jobs"), 0
+    headings: dict[str, Heading] = {}  # of the jobs under way
+
+    def jobs() -> Iterator[Job]:
+        for cells in ledger.jobs():
+            job = planner.job(cells)
+            headings[job.depends.key] = planner.heading(cells)
+            yield Job(job.recipe, job.depends.model_copy(update={"model": ledger.known_model(job.depends)}))
+
+    with contextlib.closing(run_jobs(solve_job, jobs(), count, workers, scheduler)) as results:
+        for done, (job, result) in enumerate(results, 1):
+            heading = headings.pop(job.depends.key)
+            if result is None:
+                reused += 1
+            else:
+                row = failure(job, result.message) if isinstance(result, Crash) else result
+                ledger.add_result(job.depends.key, journal.add(row.model_copy(update=dict(heading))), row)
+            progress.report("solving", done, count)
+    return {"solved": count - reused, "reused": reused, "dropped": found - reused}
+
+
+def _put_in_order(ledger: Ledger, journal: Journal, output: StrPath) -> dict[str, Any]:
+    """Replaces the journal by one result for each row of the input, and sums them up."""
+    statuses: Counter[str] = Counter()
+    notes: dict[str, None] = {}
+    faults, first_faults, time_us = 0, [], 0.0
+    with replacing(output) as file:
+        for stamp, answer in ledger.rows():
+            row = _stamped(answer if isinstance(answer, BatchRow) else journal.at(answer), stamp)
+            file.write(line_of(row))
+            statuses[str(row.status)] += 1
+            if row.fault:
+                faults += 1
+                cause = row.error or f"{stamp['place']}: {row.fault}"
+                first_faults += [cause] * (faults <= _LISTED)
+            time_us += row.total_us
+            notes |= dict.fromkeys([*row.notes, *row.layer_notes][: max(_LISTED - len(notes), 0)])
+        journal.close()  # Windows replaces no open file
+    totals = {"rows": statuses.total(), "statuses": statuses, "time_us": time_us, "notes": list(notes)}
+    return totals | {"faults": faults, "first_faults": first_faults}
+
+
+def _stamped(row: BatchRow, stamp: Mapping[str, Any]) -> BatchRow:
+    own = {name: stamp[name] for name in ("row", "name", "count")}
+    error = row.error and f"{stamp['place']}: {row.error}"
+    return row.model_copy(update=own | {"layer_notes": stamp["notes"], "error": error})

@@ -1,0 +1,189 @@
+"""Proves a rule from sizes to tiles legal over a range of shapes, or finds the smallest at which it is not."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tilesat.chips import ChipChoice
+from tilesat.loading import OperatorChoice
+from tilesat.recipes import Recipe
+from tilesat.schemas.dispatch import Failure, Proof
+from tilesat.schemas.errors import InputError, LimitError
+from tilesat.shapes import Box, Shape, Shapes, ascending, lowest, spread, volume
+from tilesat.solver import DEFAULT_SECONDS, progress, repair
+from tilesat.solver.expr import Expr, Value
+from tilesat.solver.judge import Judge, with_assumed
+from tilesat.solver.optimize import Clock, optimize
+from tilesat.solver.tile_rule import TileRule, failure_question
+from tilesat.spaces import check_range, new_clock
+
+DEFAULT_CHECKS, MAX_SAMPLES = 2048, 10**7
+_MAX_COMPLETIONS = 32
+_SOLVER_SHARE = 0.8  # of the time that is left; sampling gets the rest
+
+
+@dataclass(frozen=True)
+class Finding:
+    """With a `shape`, `is_certain` says that it is the smallest to fail, and without one that none does."""
+
+    shape: Shape | None
+    is_certain: bool
+    method: Literal["solver", "verify"] = "solver"
+    checked: int = 0
+
+
+def prove(
+    op: OperatorChoice,
+    tiling: Mapping[str, Any],
+    /,
+    *,
+    chip: ChipChoice | None = None,
+    samples: int = DEFAULT_CHECKS,
+    time_limit: float = DEFAULT_SECONDS,
+    **problem: Any,
+) -> Proof:
+    """Says whether a rule gives a legal tiling at every shape.
+
+    Parameters
+    ----------
+    tiling
+        Each field's expression over the sizes and the entries before it. A name that is no field names a value for
+        later entries. A field that is left out may take any value that makes the tiling legal.
+    samples
+        How many shapes to verify, where the solver cannot take the sizes as variables.
+    problem
+        The problem's fields, with one or more sizes as a `range` or as text such as `"1..8192"`.
+    """
+    return prove_rule(Shapes(Recipe(op, problem, chip)), tiling, samples, time_limit)
+
+
+def prove_rule(shapes: Shapes, lines: Mapping[str, Any], samples: int, time_limit: float) -> Proof:
+    check_range("the number of samples", samples, 1, MAX_SAMPLES)
+    if not isinstance(lines, Mapping):
+        raise InputError(f"a rule maps field names to expressions, but got {str(lines)[:60]!r}")
+    clock, space = new_clock(time_limit), shapes.first
+    numbers = {name: value for name, value in dict(space.instance.problem).items() if type(value) is int}
+    fixed: dict[str, Value] = {n: v for n, v in (numbers | space.model.sizes).items() if n not in space.model.fields}
+    rule = TileRule.read(lines, space.model, fixed | {name: Expr.named(name) for name in shapes.names})
+    found = find_failure(shapes, rule, shapes.box, samples, clock)
+    subject = shapes.subject()
+    if left_out := [name for name in space.model.variables if name in space.fields and name not in rule.fields]:
+        subject["notes"] += _notes_on(left_out, space.model.assumed)
+    if not found.is_certain and not shapes.is_symbolic:
+        subject["notes"].append(
+            f"This model reads {', '.join(shapes.names)} as a number, so shapes were tried in turn."
+        )
+    return Proof(
+        **subject,
+        status="fails" if found.shape else "proved" if found.is_certain else "sampled",
+        method=found.method,
+        rule={name: str(text) for name, text in lines.items()},
+        shapes=volume(shapes.box),
+        checked=found.checked,
+        failure=_failure(shapes, rule, found.shape, found.is_certain, time_limit) if found.shape else None,
+        seconds=clock.elapsed,
+    )
+
+
+def _notes_on(left_out: list[str], assumed: Mapping[str, Any]) -> list[str]:
+    usual, free = ([name for name in left_out if (name in assumed) == is_usual] for is_usual in (True, False))
+    notes = [f"The rule leaves out {', '.join(usual)}: the default applies, as in verify."] * bool(usual)
+    return notes + [f"The rule leaves out {', '.join(free)}: any values that make it legal count."] * bool(free)
+
+
+def find_failure(shapes: Shapes, rule: TileRule, box: Box, samples: int, clock: Clock) -> Finding:
+    if shapes.is_symbolic and (found := _by_solver(shapes, rule, box, Clock(clock.left * _SOLVER_SHARE))):
+        return found
+    return _by_verifying(shapes, rule, box, samples, clock)
+
+
+def _by_solver(shapes: Shapes, rule: TileRule, box: Box, clock: Clock) -> Finding | None:
+    """None if the solver could not settle it.
+
+    For a rule that leaves fields out, it asks for a shape that defeats every completion met so far. That shape is
+    either a true failure, or brings one more completion.
+    """
+    model, shape = shapes.first.model, lowest(box)
+    defaults = {name: model.assumed[name] for name in _codes(shapes, rule, shape)[0] if name in model.assumed}
+    completed: list[TileRule] = []
+    while len(completed) < _MAX_COMPLETIONS:
+        codes = _legal_codes(shapes, rule, shape, clock)
+        if codes is None:
+            return Finding(shape, True)
+        if (whole := rule.plus(defaults).plus(codes)) in completed:
+            return None  # the symbolic model misjudged this shape, so its author's promise is false
+        completed.append(whole)
+        best = optimize(failure_question(model, completed, dict(zip(shapes.names, box, strict=True))), clock)
+        if not best.points:
+            return Finding(None, True) if best.proved else None
+        shape = best.points[0]
+        if not best.proved:
+            return None if _legal_codes(shapes, rule, shape, Clock()) else Finding(shape, False)
+    return None
+
+
+def _by_verifying(shapes: Shapes, rule: TileRule, box: Box, samples: int, clock: Clock) -> Finding:
+    """Every shape if the samples reach, and else the smallest ones and a spread."""
+    total = min(volume(box), samples)
+    in_order = total if volume(box) <= samples else (samples + 1) // 2
+    tried: set[Shape] = set()
+    for shape in itertools.chain(itertools.islice(ascending(box), in_order), spread(box)):
+        if len(tried) == total or (tried and clock.elapsed > clock.seconds):
+            break
+        if shape not in tried:
+            tried.add(shape)
+            if _legal_codes(shapes, rule, shape, Clock(clock.seconds)) is None:
+                is_smallest = len(tried) <= in_order
+                return Finding(
+                    shape if is_smallest else _shrunk(shapes, rule, box, shape), is_smallest, "verify", len(tried)
+                )
+            progress.report("verifying", len(tried), total)
+    return Finding(None, len(tried) == volume(box), "verify", len(tried))
+
+
+def _shrunk(shapes: Shapes, rule: TileRule, box: Box, failing: Shape) -> Shape:
+    """A smaller failing shape, by bisection along each axis."""
+    for axis, values in enumerate(box):
+        good, bad = -1, values.index(failing[axis])
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            trial = (*failing[:axis], values[middle], *failing[axis + 1 :])
+            if _legal_codes(shapes, rule, trial, Clock()) is None:
+                failing, bad = trial, middle
+            else:
+                good = middle
+    return failing
+
+
+def _codes(shapes: Shapes, rule: TileRule, shape: Shape) -> tuple[dict[str, int], list[str]]:
+    """What the rule gives at a shape, with the model's defaults, and why that is no tiling if it is not."""
+    space, given = shapes.space(shape), rule.at(shapes.sizes(shape))
+    faults = [f"the rule for {name} divides by zero" for name, code in given.items() if code is None]
+    codes = {name: code for name, code in given.items() if code is not None}
+    for name, code in codes.items():
+        if (field := space.model.fields[name]).labels and not 0 <= code < len(field.labels):
+            faults.append(f"the rule gives {name} the value {code}, which is not one of {field.listed()}")
+    return with_assumed(space.model, codes), faults
+
+
+def _legal_codes(shapes: Shapes, rule: TileRule, shape: Shape, clock: Clock) -> dict[str, int] | None:
+    """The rule's tiling at a shape, completed, or None if it is illegal in the model that is built for that shape."""
+    space, (codes, faults) = shapes.space(shape), _codes(shapes, rule, shape)
+    legal = space.model.rules("legal")
+    if faults:
+        return None
+    with progress.listening(None):
+        if not space.model.is_settled_by(codes, legal):
+            try:
+                return repair.complete(space.model, legal, codes, clock)
+            except LimitError as error:
+                raise LimitError(f"at {shapes.words(shape)}: {error}") from None
+    return None if Judge(space.model, codes).broken(legal) else codes
+
+
+def _failure(shapes: Shapes, rule: TileRule, shape: Shape, is_smallest: bool, time_limit: float) -> Failure:
+    codes, faults = _codes(shapes, rule, shape)
+    verdict = None if faults else shapes.space(shape).verify_codes(codes, time_limit=time_limit)
+    reasons = [f"{found.rule} ({found.kind}): {found.message}" for found in verdict.violations] if verdict else faults
+    return Failure(sizes=shapes.sizes(shape), is_smallest=is_smallest, reasons=reasons, verdict=verdict)

@@ -1,0 +1,201 @@
+"""Runs jobs in this process, on this machine's cores or on a Dask cluster, all through one loop."""
+
+import contextlib
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from tilesat.formats.extras import needing
+from tilesat.schemas.errors import InputError, LimitError
+from tilesat.solver import progress
+
+J = TypeVar("J")
+R = TypeVar("R")
+MAX_WORKERS = 1024
+_QUEUED_PER_WORKER = 4
+_CONNECT_SECONDS, _POLL_SECONDS = 10, 0.5
+
+
+@dataclass(frozen=True)
+class Crash:
+    """Stands for the result of a job that ends every process that tries it."""
+
+    message: str = "the process that worked on it died, perhaps for want of memory"
+
+
+class Pool(Protocol):
+    deaths: tuple[type[BaseException], ...]  # what a job raises when a worker died
+
+    def width(self) -> int:
+        """How many jobs to have under way."""
+
+    def submit(self, function: Callable[[J], R], job: J) -> Future[R]: ...
+
+    def close(self) -> None: ...
+
+
+def run_jobs(
+    function: Callable[[J], R], jobs: Iterable[J], count: int, workers: int | None = None, scheduler: str | None = None
+) -> Generator[tuple[J, R | Crash], None, None]:
+    """Each of `count` jobs with its result, as they finish. Only a few are taken from `jobs` ahead of time."""
+    check_workers(workers, scheduler)
+    if count:
+        with _surviving_broken_pipes(), contextlib.closing(_open_pool(count, workers, scheduler)) as pool:
+            yield from _drain(pool, function, iter(jobs))
+
+
+def check_workers(workers: int | None, scheduler: str | None) -> None:
+    if workers is not None and scheduler is not None:
+        raise InputError("give a number of workers or a scheduler, not both: a cluster has its own workers")
+    if workers is not None and not (isinstance(workers, int) and 1 <= workers <= MAX_WORKERS):
+        raise InputError(f"the number of workers must be in 1..{MAX_WORKERS}, not {workers!r}")
+
+
+def _drain(pool: Pool, function: Callable[[J], R], jobs: Iterator[J]) -> Iterator[tuple[J, R | Crash]]:
+    """A death takes down bystanders too, so each job that it took is tried once more, alone."""
+    running: dict[Future[R], J] = {}
+    suspects: list[J] = []
+    while True:
+        is_alone = bool(suspects) and not running
+        if is_alone:
+            job = suspects.pop()
+            running[pool.submit(function, job)] = job
+        while not suspects and not is_alone and len(running) < pool.width() and (new := next(jobs, None)) is not None:
+            running[pool.submit(function, new)] = new
+        if not running:
+            return
+        for future in wait(running, return_when=FIRST_COMPLETED).done:
+            job = running.pop(future)
+            try:
+                yield job, future.result()
+            except pool.deaths:
+                if is_alone:
+                    yield job, Crash()
+                else:
+                    suspects.append(job)
+            except CancelledError:
+                raise LimitError("the cluster went away; what was finished is saved, so run this again") from None
+
+
+def _open_pool(count: int, workers: int | None, scheduler: str | None) -> Pool:
+    if scheduler is not None:
+        return _Cluster(scheduler)
+    if count == 1 or workers == 1:
+        return _Here()
+    import loky
+
+    workers = min(workers or loky.cpu_count(), count)
+    return _Here() if workers == 1 else _Cores(workers)
+
+
+class _Here:
+    deaths: tuple[type[BaseException], ...] = ()
+
+    def width(self) -> int:
+        return 1
+
+    def submit(self, function: Callable[[J], R], job: J) -> Future[R]:
+        future: Future[R] = Future()
+        with progress.listening(None):
+            future.set_result(function(job))
+        return future
+
+    def close(self) -> None:
+        pass
+
+
+class _Cores:
+    """loky's workers, unlike the standard library's, do not run the user's main script again."""
+
+    deaths: tuple[type[BaseException], ...] = (BrokenExecutor,)
+
+    def __init__(self, workers: int) -> None:
+        self._workers = workers
+        self._executor = self._start()
+
+    def _start(self) -> Any:
+        import loky
+
+        return loky.ProcessPoolExecutor(
+            self._workers, initializer=_serve, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+        )
+
+    def width(self) -> int:
+        return _QUEUED_PER_WORKER * self._workers
+
+    def submit(self, function: Callable[[J], R], job: J) -> Future[R]:
+        try:
+            future: Future[R] = self._executor.submit(function, job)
+        except BrokenExecutor:
+            self.close()
+            self._executor = self._start()
+            future = self._executor.submit(function, job)
+        return future
+
+    def close(self) -> None:
+        self._executor.shutdown(kill_workers=True)
+
+
+def _serve(parent: int) -> None:
+    """Leaves Ctrl-C to the parent, and ends this worker when the parent is gone."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(_POLL_SECONDS)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class _Cluster:
+    """The scheduler itself hands a dead worker's jobs to the others."""
+
+    def __init__(self, address: str) -> None:
+        with needing("cluster"):
+            from distributed import Client, KilledWorker
+
+        self.deaths: tuple[type[BaseException], ...] = (KilledWorker,)
+        if not address.strip():  # Dask would start a cluster of its own, or take one from its configuration
+            raise InputError("the scheduler's address is empty; give one such as tcp://HOST:8786")
+        try:
+            self._client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
+        self._executor = self._client.get_executor(pure=False)
+        self._threads, self._asked = 0, -float("inf")
+
+    def width(self) -> int:
+        if time.monotonic() - self._asked > 10 * _POLL_SECONDS and self._client.status == "running":
+            self._threads, self._asked = sum(self._client.nthreads().values()), time.monotonic()
+            if not self._threads:
+                progress.report("waiting for the cluster's workers", 0, None)
+        return _QUEUED_PER_WORKER * max(self._threads, 1)
+
+    def submit(self, function: Callable[[J], R], job: J) -> Future[R]:
+        if self._client.status != "running":
+            raise LimitError("the cluster went away; what was finished is saved, so run this again")
+        future: Future[R] = self._executor.submit(function, job)
+        return future
+
+    def close(self) -> None:
+        self._client.close()
+
+
+@contextlib.contextmanager
+def _surviving_broken_pipes() -> Iterator[None]:
+    """The command ends quietly on a closed pipe, but a dead worker's pipe must not end it."""
+    is_fatal = hasattr(signal, "SIGPIPE") and signal.getsignal(signal.SIGPIPE) == signal.SIG_DFL
+    if not is_fatal or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGPIPE, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)

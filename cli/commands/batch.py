@@ -1,0 +1,141 @@
+"""`tilesat batch` and `tilesat parts`."""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tilesat.cli.options import ChipChanges, Json, Report, Request, Words, with_request
+from tilesat.cli.progress import progress_bar
+from tilesat.cli.status import Exit
+from tilesat.solver import DEFAULT_SECONDS
+
+if TYPE_CHECKING:
+    from tilesat.batches import Batch
+    from tilesat.schemas.batch import BatchSummary
+
+_SHOWN_ROWS, _SHOWN_SKIPS = 12, 10
+Workers = Annotated[
+    int | None, typer.Option("--workers", "-j", metavar="N", help="Processes; by default one per core.")
+]
+Scheduler = Annotated[str | None, typer.Option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")]
+
+
+def register(app: typer.Typer) -> None:
+    app.command("batch")(batch)
+    app.command("parts")(with_request(parts))
+
+
+def batch(
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="Problems as .csv, .jsonl or .parquet, or an .onnx model.")
+    ],
+    output: Annotated[str, typer.Option("-o", "--output", metavar="RESULTS.jsonl", help="A rerun resumes this file.")],
+    op: Annotated[str | None, typer.Option("--op", metavar="OP", help="For rows that name no operator.")] = None,
+    chip: Annotated[str | None, typer.Option("--chip", metavar="NAME|FILE", help="For rows that name no chip.")] = None,
+    chip_changes: ChipChanges = None,
+    rules: Annotated[str, typer.Option("--rules", metavar="SET", help="For rows that name no rule set.")] = "default",
+    calibration: Annotated[
+        str | None, typer.Option("--calibration", metavar="FIT.json", help="For the rows of the fit's operator.")
+    ] = None,
+    top: Annotated[int, typer.Option("--top", metavar="K", help="Keep the K cheapest tilings of each.")] = 1,
+    time_limit: Annotated[
+        float, typer.Option("--time-limit", metavar="SECONDS", help="For each problem.")
+    ] = DEFAULT_SECONDS,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    size: Annotated[
+        Words, typer.Option("--size", metavar="NAME=N", help="A model's symbolic size, or an input's shape.")
+    ] = None,
+    dtype: Annotated[str | None, typer.Option("--dtype", metavar="TYPE", help="Tile a model in this type.")] = None,
+    gradients: Annotated[bool, typer.Option("--gradients", help="Add a model's backward pass.")] = False,
+    export: Annotated[
+        Words, typer.Option("--export", metavar="FILE", help="Also write the best tilings as .csv, .parquet or .h.")
+    ] = None,
+    report: Report = None,
+    json: Json = False,
+) -> None:
+    """Solve every problem of a table or an ONNX model."""
+    from tilesat import batches, reports
+    from tilesat.cli import display
+    from tilesat.formats.files import check_output
+    from tilesat.formats.layer_table import check_export
+    from tilesat.formats.words import read_words
+
+    for path in export or []:
+        check_export(path)
+        check_output(path, [file, output])
+    if report:
+        reports.check_report(report)
+    changes, sizes = read_words(chip_changes or [], "--chip-set"), read_words(size or [], "--size")
+    with progress_bar():
+        done = batches.batch(
+            file, output, op=op, chip=chip, chip_changes=changes, rules=rules, calibration=calibration, top=top,
+            time_limit=time_limit, workers=workers, scheduler=scheduler, sizes=sizes, dtype=dtype, gradients=gradients,
+        )  # fmt: skip
+    for path in export or []:
+        done.export(path)
+    if report:
+        reports.report(done, report)
+    display.print_json(done.summary) if json else _show(done)
+    late = done.summary.statuses.get("unknown", 0)
+    raise typer.Exit(Exit.NO if done.summary.faults > late else Exit.NO_ANSWER if late else Exit.YES)
+
+
+def parts(
+    request: Request,
+    output: Annotated[str, typer.Option("-o", "--output", metavar="FOLDER", help="A rerun resumes this folder.")],
+    rows: Annotated[int, typer.Option("--rows", metavar="N", help="Tilings in each part.")] = 10**7,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+) -> Exit:
+    """List a large space into Parquet files, a range of rows in each, on all cores or a cluster."""
+    from tilesat.cli import display
+    from tilesat.listing_parts import write_recipe_parts
+
+    done = write_recipe_parts(request.recipe(), output, rows, workers, scheduler)
+    if request.json:
+        display.print_json(done)
+    else:
+        display.say(
+            f"{done.count:,} tilings in {done.parts:,} parts in {output}: {done.written:,} written, {done.reused:,} reused"
+        )
+    return Exit.YES if done.count else Exit.NO
+
+
+def _show(done: "Batch") -> None:
+    import heapq
+
+    from tilesat.cli.display import print_table, say
+
+    summary = done.summary
+    statuses = ", ".join(f"{count:,} {status}" for status, count in summary.statuses.items())
+    say(f"Wrote {summary.rows:,} results to {summary.file}: {statuses}")
+    dropped = f"; {summary.dropped:,} old results were stale or no longer asked for" if summary.dropped else ""
+    say(f"Distinct problems: {summary.solved:,} solved, {summary.reused:,} reused{dropped}")
+    if slowest := heapq.nlargest(_SHOWN_ROWS, (row for row in done if row.total_us), key=lambda row: row.total_us):
+        cells = [
+            (_plain(r.label), r.op, r.chip, f"{r.total_us:,.1f}", f"{r.total_us / summary.time_us:.1%}")
+            for r in slowest
+        ]
+        print_table(["slowest rows", "op", "chip", "us", "share"], cells, right=[3, 4])
+        say(f"\nModelled time of the tiled rows: {summary.time_us:,.1f} us")
+    for line in [*summary.notes, *_omissions(summary)]:
+        say(_plain(line))
+
+
+def _omissions(summary: "BatchSummary") -> list[str]:
+    lines = [f"No tiling: {fault}" for fault in summary.first_faults]
+    if more := summary.faults - len(summary.first_faults):
+        lines.append(f"{more:,} more rows have no tiling; the results file gives each cause.")
+    products = [node for node in summary.skipped if node.is_product]
+    lines += [f"Not tiled: {node.name} ({node.op_type}): {node.reason}" for node in products[:_SHOWN_SKIPS]]
+    if kinds := Counter(node.op_type for node in summary.skipped):
+        listed = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
+        lines.append(f"Skipped {kinds.total():,} nodes, which --json names: {listed}")
+    return lines
+
+
+def _plain(text: str) -> str:
+    """Keeps a name from steering the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

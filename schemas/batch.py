@@ -1,0 +1,129 @@
+"""The rows of a batch's results file, and what a batch says of itself."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pydantic import Field
+
+from tilesat.schemas.results import Result, SolveResult, Status
+
+FORMAT = "tilesat-batch/1"
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One problem as a file states it. `place` is its file and line, and a row that cannot be read has an `error`."""
+
+    place: str
+    cells: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    error: str | None = None
+
+
+class Skipped(Result):
+    """A node of a network that gave no problem. `is_product` marks a matrix product or a convolution."""
+
+    name: str
+    op_type: str
+    reason: str
+    is_product: bool
+
+
+class Roofline(Result):
+    """A problem's least work, and the chip's limits per second. `bytes` counts each input and output once."""
+
+    operations: int
+    bytes: int
+    peak_operations: float
+    bandwidths: dict[str, float]
+
+
+class Depends(Result):
+    """What a result follows from. `problem`, `chip` and `model` are digests."""
+
+    problem: str
+    chip: str
+    rules: str
+    model: str
+    top: int
+    time_limit: float | None
+
+    @property
+    def key(self) -> str:
+        """Equal for two rows that ask the same question."""
+        return f"{self.problem} {self.chip} {self.rules} {self.top}"
+
+
+class _Stamp(Result):
+    format: str = FORMAT  # first on its line, so that even a torn line can be recognised
+    row: int = 0
+    name: str | None = None
+    count: int = 1
+
+
+class BatchRow(SolveResult, _Stamp):
+    """What `solve` answers, or the status `error` and its cause. `verified` is `verify`'s word on the solutions."""
+
+    status: Status | Literal["error"]  # type: ignore[assignment]
+    error: str | None = None
+    verified: bool | None = None
+    layer_notes: list[str] = Field(default_factory=list)  # on how the network's node became this problem
+    roofline: Roofline | None = None
+    depends: Depends | None = None
+
+    @classmethod
+    def failed(cls, error: str, op: str = "", problem: Mapping[str, Any] | None = None) -> "BatchRow":
+        return cls(
+            op=op, chip=None, problem=dict(problem or {}), rules="", footprints="estimated", calibrated=False, notes=[],
+            status="error", lower_bound=None, solutions=[], conflict=[], reasons=[], seconds=0, error=error,
+        )  # fmt: skip
+
+    @property
+    def label(self) -> str:
+        return self.name or f"row {self.row}"
+
+    @property
+    def total_us(self) -> float:
+        """The best tiling's modelled time, `count` times over; 0 without one."""
+        cost = None if self.fault else self.solutions[0].cost
+        return self.count * (cost.time_us or 0.0) if cost else 0.0
+
+    @property
+    def fault(self) -> str | None:
+        """Why the row has no tiling to use, if it has none."""
+        if self.status == Status.INFEASIBLE:
+            return f"infeasible; these rules conflict: {', '.join(self.conflict)}"
+        if self.status == Status.UNKNOWN:
+            return "the time ran out before any tiling was found"
+        return f"rule set {self.rules} gave a tiling that does not verify" if self.verified is False else self.error
+
+
+class BatchSummary(Result):
+    """`statuses` counts rows. `solved` and `reused` count distinct problems, and `dropped` the old results not kept.
+
+    `faults` counts the rows with no tiling to use, and `first_faults` gives the causes of the first of them.
+    """
+
+    file: str
+    rows: int
+    statuses: dict[str, int]
+    solved: int
+    reused: int
+    dropped: int
+    time_us: float
+    faults: int
+    first_faults: list[str]
+    notes: list[str]
+    skipped: list[Skipped]
+    seconds: float
+
+
+class PartsSummary(Result):
+    """`written` and `reused` count parts."""
+
+    folder: str
+    count: int
+    parts: int
+    written: int
+    reused: int

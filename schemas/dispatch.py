@@ -1,0 +1,72 @@
+"""The answers about a range of shapes: a dispatch table, and the verdict on a user's own rule."""
+
+from typing import Literal
+
+from tilesat.schemas.results import Result, Subject, Tiling, Verdict
+
+Evidence = Literal["proved", "sampled"]
+
+
+class Span(Result):
+    """The sizes `first`, `first + step`, ... up to `last`."""
+
+    first: int
+    last: int
+    step: int
+
+    @classmethod
+    def of(cls, values: range) -> "Span":
+        return cls(first=values[0], last=values[-1], step=values.step)
+
+    def __str__(self) -> str:
+        return f"{self.first}..{self.last}" + (f":{self.step}" if self.step > 1 else "")
+
+
+class Ranged(Subject):
+    ranges: dict[str, Span]
+    seconds: float
+
+
+class Entry(Result):
+    """One tiling for a box of shapes.
+
+    `legality` says whether it is legal at every shape of the box, and `optimality` whether it is within the table's
+    percentage at every one. The optimum was found at `solved` of them, and the tiling cost at most `gap` percent more.
+    """
+
+    ranges: dict[str, Span]
+    tiling: Tiling
+    legality: Evidence
+    optimality: Evidence
+    solved: int
+    gap: float
+
+
+class Dispatch(Ranged):
+    """The entries share no shape, and together hold all. An infeasible table has none, and names a shape instead."""
+
+    status: Literal["complete", "infeasible"]
+    within: float
+    entries: list[Entry]
+    infeasible_at: dict[str, int] | None = None
+    conflict: list[str]
+
+
+class Failure(Result):
+    """A shape at which a rule fails. It has no `verdict` if the rule gives no tiling there."""
+
+    sizes: dict[str, int]
+    is_smallest: bool
+    reasons: list[str]
+    verdict: Verdict | None
+
+
+class Proof(Ranged):
+    """`method` says who settled it: the solver with the sizes as variables, or `verify` at `checked` shapes."""
+
+    status: Literal["proved", "fails", "sampled"]
+    method: Literal["solver", "verify"]
+    rule: dict[str, str]
+    shapes: int
+    checked: int
+    failure: Failure | None

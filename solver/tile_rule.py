@@ -1,0 +1,93 @@
+"""A rule from sizes to tiles, and the search for the smallest sizes at which it breaks a model's rules."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import sympy
+
+from tilesat.schemas.base import fold
+from tilesat.schemas.errors import InputError, unknown_name
+from tilesat.solver.digest import Digests
+from tilesat.solver.expr import Expr, Value, all_of, term
+from tilesat.solver.graph import Graph
+from tilesat.solver.model import Model
+from tilesat.solver.parse import parse
+from tilesat.solver.question import Question
+
+MAX_LINES = 256
+_LINE = "rule's {}".format  # no model can have this name
+
+
+@dataclass(frozen=True)
+class TileRule:
+    """The formula of each line. `fields` are the lines that set a field of the tiling; the others only name a value."""
+
+    formulas: Mapping[str, sympy.Expr]
+    fields: tuple[str, ...]
+
+    @classmethod
+    def of(cls, codes: Mapping[str, Value]) -> Self:
+        return cls({_LINE(name): term(code) for name, code in codes.items()}, tuple(codes))
+
+    @classmethod
+    def read(cls, lines: Mapping[str, object], model: Model, sizes: Mapping[str, Value]) -> Self:
+        """Each line may speak of `sizes` and of the lines above it."""
+        if not 0 < len(lines) <= MAX_LINES:
+            raise InputError(f"a rule has 1 to {MAX_LINES} lines, each FIELD=EXPRESSION")
+        names, formulas = dict(sizes), {}
+        for given, text in lines.items():
+            name = given if given in model.fields else next((f for f in model.fields if fold(f) == fold(given)), given)
+            if name in names:
+                raise InputError(f"the rule sets {name}, which is already a size or an earlier line")
+            labels = model.fields[name].labels if name in model.fields else ()
+            words = {label: code for code, label in enumerate(labels) if isinstance(label, str)}
+            formulas[_LINE(name)] = term(parse(str(text), words | names, f"the rule for {name}"))
+            names[name] = Expr.named(_LINE(name))
+        read = {symbol for tree in formulas.values() for symbol in map(str, tree.free_symbols)}
+        for name in names.keys() - sizes.keys() - model.fields.keys():
+            if _LINE(name) not in read:  # a misspelt field would be completed, and the rule could pass
+                raise unknown_name("tiling field", name, model.fields)
+        return cls(formulas, tuple(name for name in model.fields if _LINE(name) in formulas))
+
+    def plus(self, codes: Mapping[str, Value]) -> Self:
+        """The rule with these values for the fields that it does not set."""
+        more = self.of({name: code for name, code in codes.items() if name not in self.fields})
+        return type(self)({**self.formulas, **more.formulas}, self.fields + more.fields)
+
+    def at(self, sizes: Mapping[str, int]) -> dict[str, int | None]:
+        """Each field's code, or None where its formula divides by zero."""
+        graph = Graph({**self.formulas, **{name: term(value) for name, value in sizes.items()}})
+        trees = {name: self.formulas[_LINE(name)] for name in self.fields}
+        return {name: graph.value(t).value if graph.defined(t) is graph.true else None for name, t in trees.items()}
+
+
+def legality_digest(model: Model, sizes: Collection[str]) -> list[object]:
+    """All that decides whether a tiling is legal, apart from the values of these sizes."""
+    trees = Digests({name: tree for name, tree in model.formulas.items() if name not in sizes})
+    fields = [(name, field.labels, trees.of([field.expr])) for name, field in model.fields.items()]
+    assumed = [list(model.assumed), trees.of(model.assumed.values())]
+    return [list(model.variables), assumed, fields, trees.of(rule.condition for rule in model.rules("legal"))]
+
+
+def failure_question(model: Model, rules: Sequence[TileRule], box: Mapping[str, range]) -> Question:
+    """The sizes at which each of `rules` gives an illegal tiling, or none, by rising sum.
+
+    The rules must set every variable that legality reads, and the model must be symbolic in the sizes.
+    """
+    sizes = Model()
+    variables = [sizes.choose(name, values) for name, values in box.items()]
+    conditions = []
+    for number, rule in enumerate(rules):
+        formulas = {**model.formulas, **rule.formulas, **{name: sympy.Symbol(_LINE(name)) for name in rule.fields}}
+        own = {sympy.Symbol(name): sympy.Symbol(f"{name} #{number}") for name in formulas if name not in box}
+        sizes.formulas |= {renamed.name: formulas[name.name].xreplace(own) for name, renamed in own.items()}
+        legal = [*(r.condition for r in model.rules("legal")), *(_is_value(model, name) for name in rule.fields)]
+        conditions.append(Expr(term(all_of(legal)).xreplace(own)))
+    return Question(sizes, [], [sum(variables)], failing=conditions)
+
+
+def _is_value(model: Model, name: str) -> Value:
+    """Whether a field is defined, and is one of its words if it has words."""
+    code, labels = Expr.named(name), (model.variables | model.fields)[name].labels
+    return (code >= 0) & (code < len(labels)) if labels else code == code
