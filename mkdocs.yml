@@ -33,6 +33,7 @@ nav:
       - operators/flash-attention.md
       - operators/catlass-gemm.md
       - operators/cutlass-gemm.md
+      - operators/cutlass-conv.md
       - operators/conv3d-backprop-input.md
       - operators/conv3d-backprop-filter.md
       - operators/conv3d-transpose.md

@@ -3,6 +3,7 @@
 from . import akg as akg
 from .batches import Batch as Batch
 from .batches import batch as batch
+from .checkers import pruner as pruner
 from .chips import chip as chip
 from .chips import chip_names as chip_names
 from .descriptions import describe as describe
@@ -22,6 +23,7 @@ from .loading import space as space
 from .models.operator import Operator as Operator
 from .proofs import prove as prove
 from .reports import report as report
+from .overflows import overflow as overflow
 from .schemas.base import Schema as Schema
 from .schemas.base import Size as Size
 from .schemas.chips import Chip as Chip

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilesat.solver.evaluate import Evaluator
-from tilesat.solver.expr import term
+from tilesat.solver.expr import Value, term
 from tilesat.solver.graph import Graph
 from tilesat.solver.layers import distinct
 from tilesat.solver.model import Model, Rule
@@ -48,3 +48,10 @@ def judge_table(model: Model, rules: Sequence[Rule], columns: Mapping[str, np.nd
     for byte in np.packbits(broken, axis=0):
         firsts, pattern_of = distinct(pattern_of * 256 + byte, len(firsts) * 256)
     return Judged(broken.T[firsts], pattern_of, cycles, priced.astype(bool) & ~gated & (model.cost is not None))
+
+
+def evaluate_columns(model: Model, values: Sequence[Value], columns: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """Each value over columns that broadcast together. A column may stand in for a named formula too."""
+    graph = Graph(model.formulas)
+    known = {graph.add_input(name, int(col.min()), int(col.max())): col for name, col in columns.items()}
+    return Evaluator([graph.value(term(value)) for value in values], known)(known)

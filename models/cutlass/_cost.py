@@ -1,11 +1,12 @@
-"""Occupancy, and the cost of a tiled product in clock cycles of the busiest SM. A partial tile counts as full."""
+"""The cost of a tiled product in clock cycles of the busiest SM. A partial tile counts as full."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tilesat.models.cutlass._tile import MAX_REGISTERS, WARP, Tile
+from tilesat.models.cutlass._occupancy import MAX_REGISTERS, SCHEDULERS, Registers, occupancy
+from tilesat.models.cutlass._tile import Tile
 from tilesat.schemas.gpus import Gpu
-from tilesat.solver.expr import Value, align_up, ceil_div, maximum, minimum, select
+from tilesat.solver.expr import Value, ceil_div, maximum, minimum, select
 from tilesat.solver.model import Model
 
 # LOAD and STORE are cycles per 1000 bytes, and LINE is the bytes that a shorter row still costs. The rest are
@@ -13,7 +14,6 @@ from tilesat.solver.model import Model
 # warp per scheduler fails to hide, SPILL of a step's time if no register spilled, and THRASH of the time at the peak
 # rate again, for a kernel whose accumulators alone overflow the registers.
 CONSTANTS = {"MATH": 100, "LOAD": 50, "STORE": 50, "LINE": 128, "EXPOSED": 50, "SPILL": 250, "THRASH": 2000}
-SCHEDULERS = 4  # of an SM; each has its own quarter of the registers
 HIDING_WARPS = 4 * SCHEDULERS  # more warps on an SM hide nothing more
 
 
@@ -26,50 +26,51 @@ class Work:
     k: Value
     operands: Sequence[tuple[Value, Value]]
     output_bits: Value
-    memory_bytes: int
+    memory_bits: int
     slices: Value = 1
     output_passes: Value = 1
 
 
-def blocks_by_registers(gpu: Gpu, warps: Value, registers: Value) -> Value:
-    """Registers go to whole warps, 8 a thread at a time, and no warp spans two schedulers."""
-    per_warp = WARP * align_up(minimum(registers, MAX_REGISTERS), 8)
-    return gpu.registers // SCHEDULERS // per_warp * SCHEDULERS // warps
+def memory_cycles(gpu: Gpu, bits: int) -> int:
+    """The time to move this much at the bandwidth of the GPU's memory."""
+    return -(-bits * gpu.freq_mhz // (8000 * gpu.gb_per_s))
 
 
-def occupancy(gpu: Gpu, warps: Value, registers: Value, smem: Value) -> Value:
-    """The blocks that an SM holds at once, as `cudaOccMaxActiveBlocksPerMultiprocessor` counts them."""
-    by_smem = gpu.smem_per_sm // align_up(smem + gpu.smem_reserved, gpu.smem_unit)
-    by_threads = gpu.threads_per_sm // WARP // warps
-    return minimum(gpu.blocks_per_sm, by_threads, by_smem, blocks_by_registers(gpu, warps, registers))
-
-
-def price(model: Model, gpu: Gpu, t: Tile, work: Work, registers: Value, ties: Sequence[Value]) -> None:
+def price(model: Model, gpu: Gpu, t: Tile, work: Work, registers: Registers, ties: Sequence[Value]) -> None:
     c = {name: model.constant(name, value) for name, value in CONSTANTS.items()}
     smem = model.define("smem", model.pools[gpu.smem.name].peak())
-    resident = model.define("occupancy", occupancy(gpu, t.warps, registers, smem))
+    resident = model.define("occupancy", occupancy(gpu, t.warps, registers.total, smem))
     blocks = model.define("blocks", ceil_div(work.m, t.block.m) * ceil_div(work.n, t.block.n) * work.slices)
     queue = model.define("blocks_per_sm", ceil_div(blocks, gpu.sms))
     running = maximum(minimum(resident, queue), 1)  # a kernel that cannot launch still gets a cost
     model.define("waves", ceil_div(queue, running))
     steps = model.define("steps", ceil_div(work.k, work.slices * t.block.k))
     active = model.define("active_warps", minimum(running * t.warps, HIDING_WARPS))
-
-    macs = t.by_instruction(lambda known: known.macs(gpu, t.element, t.accumulator))
-    volume = t.block.m * t.block.n * t.block.k
-    math = model.define("math", ceil_div(volume * SCHEDULERS * c["MATH"], 100 * macs * minimum(active, SCHEDULERS)))
-    loaded = sum(rows * maximum(ceil_div(run * t.element.bits, 8), c["LINE"]) for run, rows in work.operands)
-    load = model.define("load", ceil_div(loaded * c["LOAD"], 1000))
-    exposed = model.define("exposed", ceil_div(minimum(math, load) * SCHEDULERS * c["EXPOSED"], 100 * active))
-    unspilled = maximum(math, load) + exposed
-    thrashed = select(t.accumulator_registers > MAX_REGISTERS, ceil_div(volume * c["THRASH"], 100 * macs), 0)
-    spilled = maximum(ceil_div(unspilled * c["SPILL"], 100), thrashed)
-    step = model.define("step", select(registers <= MAX_REGISTERS, unspilled, spilled))
+    step, parts = _step(model, gpu, t, work, registers, active, c)
     written = work.output_passes * t.block.m * t.block.n * work.output_bits
     store = model.define("store", ceil_div(written * c["STORE"], 8000))
 
     busy = model.define("sm_cycles", queue * ((steps + 1) * step + store))
-    memory = ceil_div(work.memory_bytes * gpu.freq_mhz, 1000 * gpu.gb_per_s)
-    per_step = {"math": math, "load": load, "exposed": exposed, "spill": step - unspilled}
-    terms = {name: queue * (steps + 1) * cycles for name, cycles in per_step.items()}
+    memory = memory_cycles(gpu, work.memory_bits)
+    terms = {name: queue * (steps + 1) * cycles for name, cycles in parts.items()}
     model.minimize(maximum(busy, memory), terms=terms | {"store": queue * store, "memory": memory}, ties=[busy, *ties])
+
+
+def _step(
+    model: Model, gpu: Gpu, t: Tile, work: Work, registers: Registers, active: Value, c: Mapping[str, Value]
+) -> tuple[Value, dict[str, Value]]:
+    """The cycles of one block's step along K, and their parts."""
+    macs = t.by_instruction(lambda known: known.macs(gpu, t.element, t.accumulator))
+    volume = t.block.m * t.block.n * t.block.k
+    math = model.define("math", ceil_div(volume * SCHEDULERS * c["MATH"], 100 * macs * minimum(active, SCHEDULERS)))
+    # Shared memory fills one register of a whole warp a cycle, which is what makes small warp tiles slow.
+    feed = model.define("feed", t.warps * (t.warp.k // t.instruction.k) * registers.fragment)
+    core = maximum(math, feed)
+    loaded = sum(rows * maximum(ceil_div(run * t.element.bits, 8), c["LINE"]) for run, rows in work.operands)
+    load = model.define("load", ceil_div(loaded * c["LOAD"], 1000))
+    exposed = model.define("exposed", ceil_div(minimum(core, load) * SCHEDULERS * c["EXPOSED"], 100 * active))
+    unspilled = model.define("unspilled_step", maximum(core, load) + exposed)
+    thrashed = select(registers.accumulators > MAX_REGISTERS, ceil_div(volume * c["THRASH"], 100 * macs), 0)
+    spilled = maximum(ceil_div(unspilled * c["SPILL"], 100), thrashed)
+    step = model.define("step", select(registers.fit, unspilled, spilled))
+    return step, {"math": math, "feed": feed, "load": load, "exposed": exposed, "spill": step - unspilled}

@@ -133,8 +133,8 @@ def store_rules(model: Model, t: Tile, alignment: Expr, bits: Value) -> dict[str
 REASONS = {
     "warp-tile": "does not compile unless the 32 lanes share a warp's tile evenly, on Volta in 32 x 32 parts",
     "int8-layout": "does not compile unless an 8-bit A is row and B is col",
-    "alignment": "does not compile unless an access is one element for SIMT, and else a power of two that for A and B "
-    "is at most 16 bytes, and at least 4 with more than 2 stages",
+    "alignment": "does not compile unless an access is one element for SIMT, and else a power of two: for A and B "
+    "at most 16 bytes, and at least 4 with more than 2 stages; for C at most 32 bytes, and at least 4 for s8",
     "smem-row": "does not compile if a K-major tile's row is longer than 128 bytes",
     "load-map": "does not compile unless an operand's tile is a whole number of loads, with one for every warp",
     "predicates": "does not compile if a thread makes more than 64 bounds-checked accesses to an operand",

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 from tilesat.models.cutlass._instructions import AMPERE, VOLTA_SHAPE, Instruction
 from tilesat.schemas.dtypes import DataType
 from tilesat.schemas.gpus import Gpu
-from tilesat.solver.expr import Expr, Value, all_of, any_of, ceil_div, divides, maximum, select
-from tilesat.solver.model import CONVENTION, HARDWARE, KERNEL, Model
+from tilesat.solver.expr import Expr, Value, all_of, any_of, divides, maximum, select
+from tilesat.solver.model import HARDWARE, KERNEL, Model
 
 WARP = 32
-MAX_REGISTERS = 255
 _DOCS = {
     "threadblock_shape": "the tile of one thread block",
     "warp_shape": "the tile of one warp",
@@ -58,10 +57,6 @@ class Tile:
     @property
     def is_volta(self) -> Value:
         return self.by_instruction(lambda known: known.shape == VOLTA_SHAPE)
-
-    @property
-    def accumulator_registers(self) -> Value:
-        return ceil_div(self.warp.m * self.warp.n * self.accumulator.bits, 32 * WARP)
 
     @property
     def lanes(self) -> tuple[Value, Value]:
@@ -133,15 +128,3 @@ def launch_rules(model: Model, t: Tile, gpu: Gpu) -> None:
     model.require("arch", t.arch <= gpu.sm, HARDWARE, "the GPU is at least as new as the kernel's architecture")
     model.require("threads", t.threads <= gpu.threads_per_block, HARDWARE, "a block has at most 1024 threads")
     model.memory(gpu.smem, rule="shared-memory")
-
-
-def estimate_registers(model: Model, t: Tile) -> Expr:
-    """Per thread: accumulators, two fragments of each operand, the tile on its way to shared memory, and addresses."""
-    bits, (lanes_m, lanes_n) = t.element.bits, t.lanes
-    of_tensor_cores = ceil_div(2 * (t.warp.m + t.warp.n) * t.instruction.k * bits, 1024)
-    fragments = select(t.is_simt, 2 * (t.warp.m // lanes_m + t.warp.n // lanes_n), of_tensor_cores)
-    staging = select(t.stages <= 2, ceil_div((t.block.m + t.block.n) * t.block.k * bits, 32 * t.threads), 0)
-    registers = model.define("registers", t.accumulator_registers + fragments + staging + 20)
-    why = "a thread that needs more than 255 registers spills them, which makes the kernel several times slower"
-    model.require("no-spill", registers <= MAX_REGISTERS, CONVENTION, why)
-    return registers

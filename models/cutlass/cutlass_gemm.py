@@ -4,14 +4,14 @@ import math
 
 from tilesat.models.chips import NVIDIA
 from tilesat.models.cutlass import _gemm_maps as maps
-from tilesat.models.cutlass._cost import Work, blocks_by_registers, price
+from tilesat.models.cutlass._cost import Work, price
 from tilesat.models.cutlass._gemm_maps import ACCESS_BITS, Operand
 from tilesat.models.cutlass._instructions import AMPERE, GEMM_INSTRUCTIONS
+from tilesat.models.cutlass._occupancy import REGISTER_CONVENTIONS, blocks_by_registers, estimate_registers
 from tilesat.models.cutlass._tile import (
     WARP,
     Tile,
     choose_tile,
-    estimate_registers,
     has_instruction,
     launch_rules,
     shape_rules,
@@ -28,6 +28,10 @@ EXTENTS = (8, 16, 32, 64, 128, 256)
 SLICES = (1, 2, 3, 4, 6, 8, 12, 16, 32, 64)
 MAX_GRID = 65535  # blocks along y or z
 PROBLEM_RULES = ("problem-alignment", "split-k", "grid")  # the others hold or fail whatever the sizes are
+COMPILE_RULES = (
+    *("instruction", "warp-divides", "stages", "k-iterations", "warp-tile", "int8-layout", "alignment", "smem-row"),
+    *("load-map", "predicates", "simt-padding", "store-map"),
+)
 _F32, _F16, _S32 = DataType.FLOAT32, DataType.FLOAT16, DataType.INT32
 _ACCUMULATORS = {_F16: (_F32, _F16), DataType.INT8: (_S32,)}
 _MEASURED_SM = 75
@@ -54,9 +58,9 @@ def cutlass_gemm(p: GemmProblem, gpu: Gpu) -> Model:
     _kernel_rules(model, p, t, operands, alignments["C"], work.output_bits)
     launch_rules(model, t, gpu)
     _shared_memory(model, p, gpu, t, operands, alignments["C"], mode == "parallel")
-    registers = estimate_registers(model, t)
+    registers = estimate_registers(model, t, gpu)
     why = "the register file holds one block (the registers are an estimate)"
-    model.require("register-file", blocks_by_registers(gpu, t.warps, registers) >= 1, HARDWARE, why)
+    model.require("register-file", blocks_by_registers(gpu, t.warps, registers.total) >= 1, HARDWARE, why)
     _problem_rules(model, p, t, work, alignments, mode)
     _conventions(model, t, alignments, mode, slices)
     # The cost is blind to these. Wider accesses, a deeper pipeline and larger instructions and warps do no harm.
@@ -75,6 +79,11 @@ def widest_access(p: GemmProblem, operand: str) -> int:
     """The most elements that every row of the operand is aligned to."""
     bits = elements(p)[operand].bits
     return math.gcd(*p.storage(operand), max(math.gcd(8 * p.address_alignment, 2**11) // bits, 1))
+
+
+def memory_bits(p: GemmProblem, m: int, n: int, k: int) -> int:
+    """The size of A, B and C together, in a problem of these types."""
+    return m * k * p.element_A.bits + k * n * p.element_B.bits + m * n * p.element_C.bits
 
 
 def _choose_tile(model: Model, p: GemmProblem) -> Tile:
@@ -103,7 +112,6 @@ def _operands(p: GemmProblem, t: Tile, alignments: dict[str, Expr]) -> list[Oper
 
 def _work(model: Model, p: GemmProblem, operands: list[Operand], mode: Expr, slices: Expr) -> Work:
     m, n, k = model.size("m", p.m), model.size("n", p.n), model.size("k", p.k)
-    bits = p.m * p.k * p.element_A.bits + p.k * p.n * p.element_B.bits + p.m * p.n * p.element_C.bits
     return Work(
         *((m, n) if p.layout_C == "row" else (n, m)),
         k,
@@ -111,7 +119,7 @@ def _work(model: Model, p: GemmProblem, operands: list[Operand], mode: Expr, sli
         output_bits=model.define(
             "output_bits", select(mode == "parallel", p.element_accumulator.bits, p.element_C.bits)
         ),
-        memory_bytes=ceil_div(bits, 8),
+        memory_bits=memory_bits(p, p.m, p.n, p.k),
         slices=slices,
         output_passes=select((slices > 1) | (mode == "parallel"), 2, 1),
     )
@@ -139,7 +147,10 @@ def _kernel_rules(
     model.require("stages-min", t.stages >= 2, KERNEL, "results are wrong with fewer than 2 stages")
     loads = [maps.simt_load_rules(t, x) if is_simt else maps.tensor_load_rules(model, t, x) for x in operands]
     stores = maps.store_rules(model, t, alignment, output_bits)
-    maps.require_all(model, *loads, stores, {"alignment": divides(alignment, 1 if is_simt else 16)})
+    least = 32 if p.element_C == DataType.INT8 else 0
+    is_vector = all_of([divides(alignment, 16), alignment * output_bits >= least, alignment * output_bits <= 256])
+    is_stored = alignment == 1 if is_simt else is_vector
+    maps.require_all(model, *loads, stores, {"alignment": is_stored})
 
 
 def _shared_memory(
@@ -180,7 +191,7 @@ def _conventions(model: Model, t: Tile, alignments: dict[str, Expr], mode: Expr,
     widest = all_of((alignments[x] >= most) | (alignments[x] >= Expr.named(f"widest_{x}")) for x in "AB")
     model.require("widest-load", widest, CONVENTION, "A and B are loaded as widely as the problem allows")
     model.require("split-used", (mode == "none") | (slices > 1), CONVENTION, "a split-K kernel has slices to sum")
-    model.rule_set("default", adds=["no-spill", "widest-load", "split-used"])
+    model.rule_set("default", adds=[*REGISTER_CONVENTIONS, "widest-load", "split-used"])
 
 
 OPERATOR = Operator(
