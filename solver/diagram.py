@@ -5,7 +5,7 @@ below the cut is built a few states at a time and thrown away after use.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +28,16 @@ class _Edges:
     offsets: np.ndarray
     values: np.ndarray
     child: np.ndarray
+
+
+@dataclass(frozen=True)
+class Halves:
+    """Rows as a head and a tail each. Each head starts `repeats` rows in turn, and `tail_of` gives each row's tail."""
+
+    heads: Columns
+    repeats: np.ndarray
+    tails: Columns
+    tail_of: np.ndarray
 
 
 class _Section:
@@ -96,9 +106,27 @@ class _Section:
         """The last layers' paths written out, since rows repeat them: their level, each state's start, the columns."""
         depth = len(self.layers)
         level = next((level for level in range(1, depth) if self.paths[level].sum() <= _SUFFIX_ROWS), depth)
-        paths = self.paths[level].astype(np.int64)
+        return level, *self._written_out(level)
+
+    def _written_out(self, level: int) -> tuple[np.ndarray, Columns]:
+        paths, depth = self.paths[level].astype(np.int64), len(self.layers)
         columns = self._walk(level, depth, np.arange(len(paths)), 0, int(paths.sum()))[0] if paths.any() else []
-        return level, np.cumsum(paths) - paths, columns
+        return np.cumsum(paths) - paths, columns
+
+    def halves(self, root: np.ndarray) -> Halves:
+        """The paths from `root`, split at the first level with as many heads as tails, so that both are few."""
+        heads: Columns = []
+        states = root
+        for edges, tails in zip(self._edges, self.paths[1:], strict=True):
+            first = edges.offsets.take(states)
+            degrees = edges.offsets.take(states + 1) - first
+            taken = _runs(first, degrees)
+            heads = [*(np.repeat(head, degrees) for head in heads), edges.values.take(taken)]
+            states = edges.child.take(taken)
+            if len(states) >= tails.sum():
+                break
+        (starts, columns), repeats = self._written_out(len(heads)), self.paths[len(heads)].take(states)
+        return Halves(heads, repeats, columns, _runs(starts.take(states), repeats))
 
     def _walk(
         self, start: int, stop: int, states: np.ndarray, skip: int, count: int
@@ -186,12 +214,13 @@ def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 
 class Diagram:
-    """A question's points as rows. A column holds one variable."""
+    """A question's points as rows. A column holds one variable, whose values ascend unless it has one of `orders`."""
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: Question, orders: Mapping[str, Sequence[int]] | None = None) -> None:
         self._width = len(question.variables)
         self._root = np.zeros(1, np.int64)
-        self._top = None if question.is_plainly_empty else _Section(plan(question), States({}, 1), LAYER_CELLS)
+        is_empty = question.is_plainly_empty
+        self._top = None if is_empty else _Section(plan(question, orders or {}), States({}, 1), LAYER_CELLS)
 
     def count(self) -> int:
         return int(self._top.counts[0][0]) if self._top else 0
@@ -213,6 +242,15 @@ class Diagram:
                 if self._top and self.is_whole
                 else self.rows(range(skip, skip + count))
             )
+
+    def halves(self) -> Iterator[Halves]:
+        """All the rows. Those of a cut diagram come in batches, and have empty tails."""
+        if not self.is_whole:
+            for columns in self.batches(_SUFFIX_ROWS):
+                ones = np.ones(len(columns[0]), np.int64)
+                yield Halves(columns, ones, [], ones - 1)
+        elif self._top and self.count():
+            yield self._top.halves(self._root)
 
     def rows(self, ranks: range | list[int]) -> Columns:
         """The rows at these positions, each within the count."""

@@ -1,14 +1,15 @@
 """The fields of a tiling, and how their values are typed by users and held by the engines."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Annotated, Any, Self
 
 import sympy
 from pydantic import TypeAdapter, ValidationError
 
 from tilesat.schemas.base import Whole, resolve_name
-from tilesat.schemas.errors import InputError
+from tilesat.schemas.errors import InputError, unknown_name
 from tilesat.schemas.results import FieldValue
 from tilesat.solver.domain import Domain
 from tilesat.solver.expr import Expr
@@ -25,6 +26,7 @@ class Field:
     domain: Domain
     doc: str = ""
     labels: tuple[FieldValue, ...] = ()
+    order: tuple[int, ...] = ()  # of the codes in a listing, where it is not ascending
 
     @classmethod
     def chosen(cls, name: str, values: Iterable[Any], doc: str) -> Self:
@@ -37,6 +39,16 @@ class Field:
         except TypeError:
             raise InputError(f"the values of {name!r} must be all integers, all booleans or all words") from None
 
+    @classmethod
+    def as_given(cls, name: str, values: Iterable[Any], doc: str) -> Self:
+        """A field that is listed in the order of its values, which may be floats or of several types."""
+        if isinstance(values, range) and values.step > 0:
+            return cls.chosen(name, values, doc)
+        listed = tuple(dict.fromkeys(values))
+        if set(map(type, listed)) not in ({int}, {bool}):
+            return cls(name, Domain(range(len(listed))), doc, listed)
+        return replace(cls.chosen(name, listed, doc), order=() if list(listed) == sorted(listed) else listed)
+
     @property
     def is_flag(self) -> bool:
         return self.labels == (False, True)
@@ -48,8 +60,7 @@ class Field:
     def encode(self, value: Any) -> int:
         """The code of a value as a user gave it."""
         if self.labels and not self.is_flag:
-            words = [str(label) for label in self.labels]
-            return words.index(resolve_name(f"value of {self.name}", str(value), words))
+            return self._position(value)
         try:
             code = value if type(value) is int and not self.is_flag else self._read(value)
         except ValidationError:
@@ -58,6 +69,14 @@ class Field:
         if abs(code) > MAX_GIVEN:
             raise InputError(f"{self.name} is too large: a field's value must fit 64 bits")
         return code
+
+    def _position(self, value: Any) -> int:
+        if isinstance(value, str | Real) and value in self.labels:
+            return self.labels.index(value)
+        words = [str(label) for label in self.labels]
+        if str(value) not in words and not all(isinstance(label, str) for label in self.labels):
+            raise unknown_name(f"value of {self.name}", str(value), words)  # -0.5 is no spelling of 0.5
+        return words.index(resolve_name(f"value of {self.name}", str(value), words))
 
     def _read(self, value: Any) -> int:
         plain = value.item() if hasattr(value, "item") and not hasattr(value, "__len__") else value  # a numpy scalar

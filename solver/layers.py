@@ -4,7 +4,7 @@ A state holds the values of only those nodes that the earlier variables fix and 
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -103,12 +103,13 @@ class Step:
         return functools.reduce(np.logical_and, possible, np.ones(states.count, bool))
 
 
-def plan(question: Question) -> list[Step]:
+def plan(question: Question, orders: Mapping[str, Sequence[int]]) -> list[Step]:
     steps: list[Step] = []
     for variable, (name, domain) in zip(question.variables, question.domains.items(), strict=True):
         if len(domain) > MAX_LISTED:
             raise InputError(f"{name} has {len(domain)} values, and at most {MAX_LISTED} can be listed; narrow it")
-        values = domain.array.astype(storage(variable))
+        order = np.array(orders.get(name, ()), np.int64)
+        values = (order[np.isin(order, domain.array)] if len(order) else domain.array).astype(storage(variable))
         steps.append(Step(variable, values, steps[-1].after if steps else [], question.constraints))
     return steps
 

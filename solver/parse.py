@@ -11,6 +11,7 @@ from tilesat.solver import expr
 from tilesat.solver.expr import Expr, Value
 from tilesat.solver.fields import Choice
 
+Part = Callable[[ast.expr], Any]
 MAX_LENGTH, MAX_DEPTH, MAX_TERMS = 10_000, 100, 100_000
 FUNCTIONS: dict[str, tuple[Callable[..., Value], range]] = {
     "min": (expr.minimum, range(1, MAX_LENGTH)),
@@ -49,10 +50,15 @@ _ADVICE: dict[type, str] = {
 
 def parse(text: str, names: Mapping[str, Value], place: str) -> Value:
     """The expression that `text` states over `names`. An error starts with `place`."""
+    value: Value = parse_with(Reader(names), text, place)
+    return value
+
+
+def parse_with(reader: "Reader", text: str, place: str) -> Any:
     try:
         if len(text) > MAX_LENGTH:
             raise InputError(f"it is longer than the limit of {MAX_LENGTH} characters")
-        return _Reader(names).read(ast.parse(f"({text.strip()}\n)", mode="eval").body, 0)
+        return reader.read(ast.parse(f"({text.strip()}\n)", mode="eval").body, 0)
     except SyntaxError as error:
         cause = error.msg
     except (RecursionError, MemoryError):
@@ -64,17 +70,22 @@ def parse(text: str, names: Mapping[str, Value], place: str) -> Value:
     raise InputError(f"{place}: cannot read {text[:80]!r}: {cause}")
 
 
-class _Reader:
-    def __init__(self, names: Mapping[str, Value]) -> None:
+class Reader:
+    """Reads integer expressions. A subclass may add kinds of values, by extending the methods that combine them."""
+
+    def __init__(self, names: Mapping[str, Any]) -> None:
         self._names = names
-        self._values: dict[ast.expr, Value] = {}
+        self._values: dict[ast.expr, Any] = {}
         self._terms: dict[object, int] = {}
 
-    def read(self, node: ast.expr, depth: int) -> Value:
+    def read(self, node: ast.expr, depth: int) -> Any:
         """`abs` and a chained comparison use an operand twice, so nesting them doubles the tree at each level."""
+        if depth > MAX_DEPTH:
+            raise RecursionError
         if node not in self._values:
-            self._values[node] = value = self._read_new(node, depth)
-            if isinstance(value, Expr) and self._count_terms(value.tree) > MAX_TERMS:
+            self._values[node] = value = self._read_new(node, lambda child: self.read(child, depth + 1))
+            parts = value if isinstance(value, tuple) else [value]
+            if sum(self._count_terms(part.tree) for part in parts if isinstance(part, Expr)) > MAX_TERMS:
                 raise InputError(f"written out, it has more than the limit of {MAX_TERMS} terms")
         return self._values[node]
 
@@ -83,13 +94,7 @@ class _Reader:
             self._terms[tree] = 1 + sum(map(self._count_terms, tree.args))
         return self._terms[tree]
 
-    def _read_new(self, node: ast.expr, depth: int) -> Value:
-        if depth > MAX_DEPTH:
-            raise RecursionError
-
-        def part(child: ast.expr) -> Value:
-            return self.read(child, depth + 1)
-
+    def _read_new(self, node: ast.expr, part: Part) -> Any:
         match node:
             case ast.Constant(value=int(number)) if abs(number) <= 2**64:
                 return number
@@ -98,11 +103,11 @@ class _Reader:
             case ast.Name(id=name):
                 return self._names[resolve_name("name", name, self._names)]
             case ast.BinOp(op=ast.Pow()):
-                return _power(node, part(node.left), part(node.right))
+                return self._power(node, part(node.left), part(node.right))
             case ast.BinOp():
-                return _apply(node.op, part(node.left), part(node.right))
+                return self._apply(node.op, part(node.left), part(node.right))
             case ast.UnaryOp():
-                return _apply(node.op, part(node.operand))
+                return self._apply(node.op, part(node.operand))
             case ast.BoolOp():
                 return (expr.all_of if isinstance(node.op, ast.And) else expr.any_of)(map(part, node.values))
             case ast.IfExp():
@@ -117,8 +122,8 @@ class _Reader:
                 return function(*map(part, node.args))
         raise InputError(f"{ast.unparse(node)[:40]} is not allowed: use integers up to 2^64, names and arithmetic")
 
-    def _compare(self, left: Value, op: ast.cmpop, right: ast.expr, part: Callable[[ast.expr], Value]) -> Value:
-        def operand(node: ast.expr) -> Value:
+    def _compare(self, left: Value, op: ast.cmpop, right: ast.expr, part: Part) -> Any:
+        def operand(node: ast.expr) -> Any:
             word = node.value if isinstance(node, ast.Constant) else node.id if isinstance(node, ast.Name) else None
             is_word = (
                 isinstance(left, Choice)
@@ -128,26 +133,24 @@ class _Reader:
             return left.field.encode(word) if is_word and isinstance(left, Choice) else part(node)
 
         if not isinstance(op, ast.In | ast.NotIn):
-            return _apply(op, left, operand(right))
+            return self._apply(op, left, operand(right))
         if not isinstance(right, ast.List | ast.Tuple | ast.Set):
             raise InputError("'in' needs a list, as in [16, 32]")
-        choices = [operand(choice) for choice in right.elts]
-        fixed = expr.one_of(left, [choice for choice in choices if isinstance(choice, int)])
-        found = expr.any_of([fixed, *(left == choice for choice in choices if isinstance(choice, Expr))])
+        found = self._among(left, [operand(choice) for choice in right.elts])
         return found if isinstance(op, ast.In) else expr.negate(found)
 
+    def _among(self, value: Any, choices: list[Any]) -> Value:
+        fixed = expr.one_of(value, [choice for choice in choices if isinstance(choice, int)])
+        return expr.any_of([fixed, *(value == choice for choice in choices if isinstance(choice, Expr))])
 
-def _apply(op: ast.AST, *operands: Value) -> Value:
-    if type(op) not in _OPERATORS:
-        raise InputError(_ADVICE.get(type(op), f"the operator {type(op).__name__} is not allowed"))
-    result: Value = _OPERATORS[type(op)](*operands)
-    return result
+    def _apply(self, op: ast.AST, *operands: Any) -> Any:
+        if type(op) not in _OPERATORS:
+            raise InputError(_ADVICE.get(type(op), f"the operator {type(op).__name__} is not allowed"))
+        return _OPERATORS[type(op)](*operands)
 
-
-def _power(node: ast.BinOp, base: Value, exponent: Value) -> Value:
-    if any(isinstance(inner, ast.Pow) for inner in ast.walk(node.left)):
-        raise InputError("a power cannot be raised to a power")
-    if not isinstance(exponent, int) or not 0 <= exponent <= expr.MAX_EXPONENT:
-        raise InputError(f"an exponent must be a fixed number in 0..{expr.MAX_EXPONENT}")
-    result: Value = base**exponent
-    return result
+    def _power(self, node: ast.BinOp, base: Any, exponent: Any) -> Any:
+        if any(isinstance(inner, ast.Pow) for inner in ast.walk(node.left)):
+            raise InputError("a power cannot be raised to a power")
+        if not isinstance(exponent, int) or not 0 <= exponent <= expr.MAX_EXPONENT:
+            raise InputError(f"an exponent must be a fixed number in 0..{expr.MAX_EXPONENT}")
+        return base**exponent

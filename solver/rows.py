@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tilesat.schemas.errors import InputError
-from tilesat.schemas.results import Tiling
+from tilesat.schemas.results import FieldValue, Tiling
 from tilesat.solver.diagram import Columns, Diagram
 from tilesat.solver.evaluate import Evaluator
 from tilesat.solver.fields import Field
@@ -26,12 +26,13 @@ class Rows:
         if not model.variables:
             raise InputError("the model has no variable to list: add one with choose")
         self._fields, self._question = list(model.fields.values()), question
+        self._variables = list(model.variables.values())
         nodes = [question.graph.inputs.get(name) or question.node(name) for name in model.fields]
         self._evaluate = Evaluator(nodes, question.variables)
 
     @functools.cached_property
     def diagram(self) -> Diagram:
-        return Diagram(self._question)
+        return Diagram(self._question, {field.name: field.order for field in self._variables})
 
     @functools.cached_property
     def _unordered(self) -> tuple[list[str], Diagram]:
@@ -68,12 +69,19 @@ class Rows:
             raise InputError("a derived field does not fit 64 bits, so it cannot be listed") from None
 
     def tilings(self, columns: Columns) -> list[Tiling]:
-        values = [
-            [field.labels[code] for code in codes.tolist()] if field.labels else codes.tolist()
-            for field, codes in zip(self._fields, self._codes(columns), strict=True)
-        ]
         names = [field.name for field in self._fields]
-        return [dict(zip(names, row, strict=True)) for row in zip(*values, strict=True)]
+        return [dict(zip(names, row, strict=True)) for row in _decoded(self._fields, self._codes(columns))]
+
+    def tuples(self) -> list[tuple[FieldValue, ...]]:
+        """Every row's variables. Joining a shared head to a shared tail is far quicker than making each value."""
+        rows: list[tuple[FieldValue, ...]] = []
+        for part in self.diagram.halves():
+            split = len(part.heads)
+            heads = np.fromiter(_decoded(self._variables[:split], part.heads), object)
+            tails = np.fromiter(_decoded(self._variables[split:], part.tails) if part.tails else [()], object)
+            joined = tails.take(part.tail_of)
+            rows += np.add(heads.repeat(part.repeats), joined, out=joined).tolist()
+        return rows
 
     @functools.cached_property
     def schema(self) -> "pa.Schema":
@@ -88,11 +96,20 @@ class Rows:
         return pa.RecordBatch.from_arrays(arrays, schema=self.schema)
 
 
+def _decoded(fields: list[Field], columns: Columns) -> Iterator[tuple[FieldValue, ...]]:
+    values = [
+        [field.labels[code] for code in codes.tolist()] if field.labels else codes.tolist()
+        for field, codes in zip(fields, columns, strict=True)
+    ]
+    return zip(*values, strict=True)
+
+
 def _array(field: Field, codes: np.ndarray) -> "pa.Array[Any]":
     import pyarrow as pa
 
     # `pa.array` imports pandas when it is installed, which takes longer than most listings.
     numbers: Any = pa.Array.from_buffers(pa.int64(), len(codes), [None, pa.py_buffer(codes.data)])
-    labels: Any = field.labels
+    kinds = set(map(type, field.labels))
+    labels: Any = field.labels if len(kinds) == 1 or kinds == {int, float} else list(map(str, field.labels))
     array: pa.Array[Any] = pa.array(labels).take(numbers) if field.labels else numbers
     return array

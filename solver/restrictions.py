@@ -1,0 +1,129 @@
+"""Reads an autotuner's restrictions: expressions with Python's meaning, over integers, fractions and words."""
+
+import ast
+import functools
+import math
+import operator
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from typing import Any
+
+from tilesat.schemas.errors import InputError
+from tilesat.schemas.results import FieldValue
+from tilesat.solver import expr, ratios
+from tilesat.solver.expr import Expr, Value
+from tilesat.solver.fields import Field
+from tilesat.solver.parse import Part, Reader, parse_with
+from tilesat.solver.ratios import Ratio, lift, lower
+
+MAX_LABELS = 2**12
+NO_FUNCTIONS = "a function cannot be read: write its condition as a string, such as 'block_size_x * tile_size_x <= 64'"
+_OPERATORS: dict[type, Callable[..., Ratio]] = {
+    ast.Add: functools.partial(ratios.on_tops, operator.add),
+    ast.Sub: functools.partial(ratios.on_tops, operator.sub),
+    ast.Mod: functools.partial(ratios.on_tops, operator.mod),
+    ast.Mult: ratios.multiply,
+    ast.Div: ratios.divide,
+    ast.FloorDiv: functools.partial(ratios.to_integer, operator.floordiv),
+    ast.Lt: functools.partial(ratios.to_integer, operator.lt),
+    ast.LtE: functools.partial(ratios.to_integer, operator.le),
+    ast.Gt: functools.partial(ratios.to_integer, operator.gt),
+    ast.GtE: functools.partial(ratios.to_integer, operator.ge),
+    ast.Eq: ratios.equal,
+    ast.NotEq: lambda a, b: Ratio(expr.negate(ratios.equal(a, b).top)),
+    ast.USub: functools.partial(ratios.on_tops, operator.sub, Ratio(0)),
+    ast.UAdd: ratios.number,
+    ast.Not: lambda a: Ratio(expr.negate(a.top)),
+}
+_OF_ONE: dict[str, Callable[[Ratio], Ratio]] = {
+    "abs": ratios.magnitude,
+    "int": ratios.truncate,
+    "float": ratios.number,
+    "bool": lambda a: Ratio(a.top != 0),
+}
+_OF_SEVERAL = {"min": expr.minimum, "max": expr.maximum}
+
+
+def parse_restriction(text: str, fields: Mapping[str, Field], place: str) -> Value:
+    """The condition that `text` states over the fields' values. An error starts with `place`."""
+    return lift(parse_with(_RestrictionReader(fields), text, place)).top
+
+
+class _RestrictionReader(Reader):
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        super().__init__(fields)
+        self._words: dict[str, int] = {}
+
+    def _read_new(self, node: ast.expr, part: Part) -> Any:
+        match node:
+            case ast.Constant(value=str() | float() as value):
+                return lower(self._constant(value))
+            case ast.Name():
+                named = super()._read_new(node, part)
+                return self._value_of(named) if isinstance(named, Field) else named
+            case ast.Subscript(value=ast.Name(id=holder), slice=ast.Constant(value=str(name))):
+                if holder not in self._names:
+                    return part(ast.Name(name))
+            case ast.BoolOp() if not _is_condition(node):
+                return lower(functools.reduce(functools.partial(_first_to_settle, node.op), map(part, node.values)))
+            case ast.IfExp():
+                return lower(ratios.select(lift(part(node.test)).top, lift(part(node.body)), lift(part(node.orelse))))
+            case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name in _OF_ONE:
+                return lower(_OF_ONE[name](lift(part(argument))))
+            case ast.Call(func=ast.Name(id=name), args=[_, _, *_], keywords=[]) if name in _OF_SEVERAL:
+                extreme = functools.partial(ratios.on_tops, _OF_SEVERAL[name])
+                return lower(functools.reduce(extreme, (lift(part(argument)) for argument in node.args)))
+            case ast.Call(func=ast.Name(id=name)) if any(isinstance(part(argument), Ratio) for argument in node.args):
+                raise InputError(f"{ast.unparse(node)[:40]} is not allowed on fractions or words")
+            case ast.Lambda():
+                raise InputError(NO_FUNCTIONS)
+        return super()._read_new(node, part)
+
+    def _constant(self, value: FieldValue) -> Ratio:
+        if isinstance(value, str):
+            return Ratio(bool(value), 1, self._words.setdefault(value, len(self._words) + 1))
+        if not math.isfinite(value):
+            raise InputError(f"{value} is not a finite number")
+        # The decimal that the user wrote, not the binary fraction next to it: 0.1 * 10 is 1.
+        return Ratio(*(Fraction(repr(value)) if isinstance(value, float) else value).as_integer_ratio())
+
+    def _value_of(self, field: Field) -> Ratio | Value:
+        code = Expr.named(field.name)
+        if not field.labels or field.is_flag:
+            return code
+        if len(field.labels) > MAX_LABELS:
+            raise InputError(f"{field.name} has more than the limit of {MAX_LABELS} values that are not integers")
+        values = [self._constant(label) for label in field.labels]
+        bottom = math.lcm(*(value.bottom for value in values if isinstance(value.bottom, int)))
+        entries = [value if value.word else Ratio(value.top * (bottom // value.bottom), bottom) for value in values]
+        return lower(ratios.entry(code, entries))
+
+    def _apply(self, op: ast.AST, *operands: Any) -> Any:
+        is_plain = not isinstance(op, ast.Div) and not any(isinstance(operand, Ratio) for operand in operands)
+        if is_plain or type(op) not in _OPERATORS:
+            return super()._apply(op, *operands)
+        return lower(_OPERATORS[type(op)](*map(lift, operands)))
+
+    def _among(self, value: Any, choices: list[Any]) -> Value:
+        if not any(isinstance(operand, Ratio) for operand in (value, *choices)):
+            return super()._among(value, choices)
+        return expr.any_of(ratios.equal(lift(value), lift(choice)).top for choice in choices)
+
+    def _power(self, node: ast.BinOp, base: Any, exponent: Any) -> Any:
+        if isinstance(exponent, int) and exponent < 0:
+            return lower(ratios.divide(Ratio(1), lift(self._power(node, base, -exponent))))
+        top, bottom, _ = ratios.number(lift(base))
+        return lower(Ratio(super()._power(node, top, exponent), super()._power(node, bottom, exponent)))
+
+
+def _is_condition(node: ast.expr) -> bool:
+    """Whether a node is always True or False."""
+    if isinstance(node, ast.BoolOp):
+        return all(map(_is_condition, node.values))
+    return isinstance(node, ast.Compare) or (isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not))
+
+
+def _first_to_settle(op: ast.boolop, left: Any, right: Any) -> Ratio:
+    """Python's `and` and `or` give one of their operands: `(0 or 4) * 2` is 8."""
+    a, b = lift(left), lift(right)
+    return ratios.select(a.top, b, a) if isinstance(op, ast.And) else ratios.select(a.top, a, b)
