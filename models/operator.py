@@ -3,14 +3,27 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilesat.models.chips import ASCEND, Catalogue
 from tilesat.schemas.base import Schema
+from tilesat.schemas.dtypes import DataType
+from tilesat.schemas.results import Variant
 from tilesat.solver.model import Model, Rule
 
 if TYPE_CHECKING:
     from tilesat.solver.optimize import Clock
+
+
+class UsualTiling(NamedTuple):
+    """What users would run without tilesat. The solver completes the fields that it leaves out."""
+
+    name: str
+    tiling: Mapping[str, Any]
+
+
+def data_types(problem: Schema) -> str:
+    return " ".join(dict.fromkeys(value for _, value in problem if isinstance(value, DataType)))
 
 
 @dataclass(frozen=True)
@@ -29,6 +42,13 @@ class Operator:
         For a rule set that misreads problems on purpose: maps a problem and the set's name to what it searches.
     remedies
         When nothing fits: the changes that would help, which `solve` adds to its notes.
+    alternatives
+        For a problem that leaves a choice open: the changes that settle it, each with a model of its own. `solve` and
+        `tune` try them all. Their models must have the same fields, and `build` gives that of the first.
+    baseline
+        Maps a problem and a chip to the usual tiling, which `solve` shows beside its own and `tune` times.
+    regime
+        Names the kind of a problem. Timings vouch for a calibrated cost only within their own regime and chip.
     """
 
     name: str
@@ -41,6 +61,9 @@ class Operator:
     family: str | None = None
     searched_problem: Callable[[Any, str], Schema] | None = None
     remedies: Callable[["DeadEnd"], list[str]] | None = None
+    alternatives: Callable[[Any], Sequence[Variant]] | None = None
+    baseline: Callable[[Any, Any], UsualTiling] | None = None
+    regime: Callable[[Any], str] = data_types
 
     @property
     def doc(self) -> str:
@@ -59,6 +82,7 @@ class Instance:
     problem: Any
     chip: Any
     model: Model
+    asked_rules: Sequence[Rule] = ()  # for an emitter: the rules of the search whose solutions it prints
 
     @classmethod
     def of(cls, model: Model) -> "Instance":

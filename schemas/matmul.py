@@ -8,7 +8,7 @@ from tilesat.schemas.base import Listed, Schema, Size, one_word_of
 from tilesat.schemas.dtypes import DataType, DType
 
 KERNELS = ("plain", "api", "k_serial", "k_atomic", "k_parallel")
-Kernel = Annotated[Literal["plain", "api", "k_serial", "k_atomic", "k_parallel"], one_word_of(*KERNELS)]
+Kernel = Annotated[Literal["plain", "api", "k_serial", "k_atomic", "k_parallel", "any"], one_word_of(*KERNELS, "any")]
 Format = Annotated[Literal["ND", "NZ"], one_word_of("ND", "NZ")]
 
 
@@ -37,7 +37,7 @@ class MatmulProblem(Schema):
     exact: Annotated[tuple[bool, bool, bool], Listed] = Field(
         (True, True, True), description="for m, n and k: false if a tuning bank rounded that size up"
     )
-    kernel: Kernel = Field("plain", description=f"the kind of kernel: {', '.join(KERNELS)}")
+    kernel: Kernel = Field("plain", description=f"the kind of kernel: {', '.join(KERNELS)}, or any")
 
     def refusal(self, kernel: str) -> str | None:
         """Why a kind of kernel cannot compute this problem, if it cannot."""

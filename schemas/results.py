@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-FieldValue = bool | int | str
+FieldValue = bool | int | float | str
 Tiling = dict[str, FieldValue]
+Variant = dict[str, FieldValue]  # the values that settle a problem with alternatives, such as its kind of kernel
 
 
 class RuleKind(StrEnum):
@@ -20,6 +21,12 @@ class Status(StrEnum):
     FEASIBLE = "feasible"
     INFEASIBLE = "infeasible"
     UNKNOWN = "unknown"
+
+    @classmethod
+    def of(cls, is_proved: bool, is_found: bool) -> "Status":
+        if is_proved:
+            return cls.OPTIMAL if is_found else cls.INFEASIBLE
+        return cls.FEASIBLE if is_found else cls.UNKNOWN
 
 
 class Result(BaseModel):
@@ -52,6 +59,26 @@ class Solution(Result):
     tiling: Tiling
     cost: Cost | None
     usage: dict[str, Usage]
+    variant: Variant = {}
+
+
+class Alternative(Result):
+    """The best tiling of one of a problem's alternatives."""
+
+    variant: Variant
+    status: Status
+    lower_bound: int | None
+    solution: Solution | None
+    cost_error: float | None
+
+
+class Baseline(Result):
+    """The usual tiling, which takes `1 + gain` times as long as ours. An unknown error counts as `within_error`."""
+
+    name: str
+    solution: Solution
+    gain: float
+    within_error: bool
 
 
 class Violation(Result):
@@ -67,7 +94,7 @@ class Violation(Result):
 
 
 class Subject(Result):
-    """What an answer is about, and how far to trust it."""
+    """What an answer is about, and how far to trust it. `cost_error` is the cost's median relative error, if known."""
 
     op: str
     chip: str | None
@@ -75,6 +102,7 @@ class Subject(Result):
     rules: str
     footprints: Literal["exact", "estimated"]
     calibrated: bool
+    cost_error: float | None = None
     notes: list[str]
 
 
@@ -87,6 +115,8 @@ class SolveResult(Subject):
     conflict: list[str]
     reasons: list[Violation]
     seconds: float
+    alternatives: list[Alternative] = []
+    baseline: Baseline | None = None
 
 
 class Verdict(Subject):
