@@ -50,7 +50,9 @@ def in_python(work):
 
 
 def spawn(command):
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    with process.stderr as errors:
+        assert b"Traceback" not in errors.read(), command  # a crash exits 1 too, and looks fast
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
     assert process.returncode in (0, 1), command
