@@ -2,18 +2,20 @@
 
 import dataclasses
 import functools
+import json
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from tilesat.formats.files import MIB, StrPath, read_text
+from tilesat.formats.files import MIB, StrPath, read_bytes, read_text, replacing
 from tilesat.models.operator import Operator
 from tilesat.models.vector._blocks_terms import FormulaError
 from tilesat.models.vector.blocks import OPERATOR
 from tilesat.schemas.base import fold, resolve_keys
-from tilesat.schemas.blocks import BlocksProblem
+from tilesat.schemas.blocks import BlocksProblem, Reported
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.errors import InputError
 from tilesat.solver.model import Model
@@ -35,7 +37,7 @@ def read_kernel(path: StrPath) -> KernelFile:
         stored = resolve_keys("name", stored, BlocksProblem.model_fields)
         problem = BlocksProblem.parse(stored, "")
     except InputError as error:
-        raise InputError(f"{_place(path, text, _culprit(str(error)))}: {str(error).removeprefix(': ')}") from None
+        raise _located(path, text, str(error)) from None
     if problem.reported:  # a report keeps the file's sizes when a command changes them
         stored["reported"] = [with_sizes(report.model_dump(), problem.sizes) for report in problem.reported]
 
@@ -73,6 +75,14 @@ def read_toml(text: str, path: StrPath) -> dict[str, Any]:
         raise InputError(f"{path}{f':{line_found[1]}' if line_found else ''}: not TOML: {error}{advice}") from None
 
 
+def _located(path: StrPath, text: str, message: str) -> InputError:
+    """A schema's message, with its line. TOML puts every key after a [table] into it, which surprises people."""
+    strays = re.findall(r"unknown name '(\w+)'|buffers\.(\w+)=", message)
+    if stray := next((name for pair in strays for name in pair if name in {*BlocksProblem.model_fields, "chip"}), None):
+        return InputError(f"{_place(path, text, rf'(?m)^{stray}')}: {stray} must come before the first [table]")
+    return InputError(f"{_place(path, text, _culprit(message))}: {message.removeprefix(': ')}")
+
+
 def _quoted(text: str) -> str:
     """A pattern for the start of a string with this text."""
     first_line, more, _ = text[:200].strip().partition("\n")
@@ -90,5 +100,41 @@ def _culprit(message: str) -> str | None:
 def _place(path: StrPath, text: str, pattern: str | None) -> str:
     """The file, and the first line outside the comments that matches. tomllib keeps no positions."""
     code = re.sub(r"(?m)^[ \t]*#.*", "", text)
-    found = re.search(pattern, code) if pattern else None
+    found = re.search(pattern, code, re.IGNORECASE if pattern.startswith(r"\b") else 0) if pattern else None
     return f"{path}:{code.count(chr(10), 0, found.end()) + 1}" if found else str(path)
+
+
+def write_starter(path: StrPath) -> None:
+    """Writes a commented kernel file, and never over another file."""
+    if Path(path).suffix.lower() != ".toml":
+        raise InputError(f"a kernel file's name ends in .toml, and {path} does not")
+    if Path(path).exists():
+        raise InputError(f"{path} exists already; choose another name")
+    with replacing(path) as file:
+        file.write(resources.files(__package__).joinpath("starter.toml").read_bytes())
+
+
+def reports_text(reports: Sequence[Reported]) -> str:
+    """Reports as the tables of a kernel file. A JSON string, number or boolean is a TOML one too."""
+    tables = []
+    for report in reports:
+        at = ", ".join(f"{_key(name)} = {json.dumps(value)}" for name, value in report.at.items())
+        tables.append(f'\n[[reported]]\nat = {{ {at} }}\nmemory = "{report.memory.upper()}"\nbytes = {report.bytes}\n')
+    return "".join(tables)
+
+
+def _key(name: str) -> str:
+    return name if name.isascii() and name.isidentifier() else json.dumps(name, ensure_ascii=False)
+
+
+def add_reports(path: StrPath, reports: Sequence[Reported]) -> None:
+    """Appends reports to a kernel file, and leaves the rest of it as it was written."""
+    old = read_bytes(path, MAX_BYTES)
+    newline = "\r\n" if b"\r\n" in old else "\n"
+    new = old + (("" if old.endswith(b"\n") else "\n") + reports_text(reports)).replace("\n", newline).encode()
+    try:
+        tomllib.loads(new.decode("utf-8-sig"))
+    except tomllib.TOMLDecodeError:
+        raise InputError(f"{path} lists `reported` inline, so nothing was saved; use [[reported]] tables") from None
+    with replacing(path) as file:
+        file.write(new)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainValidator, model_validator
+from pydantic import BeforeValidator, Field, PlainValidator, StrictBool, model_validator
 
 from tilesat.schemas.base import Listed, Schema, Size, one_word_of
 from tilesat.schemas.chips import Bytes
@@ -18,6 +18,12 @@ DOUBLING = "multibuffer"
 def _formula(value: Any) -> int | str:
     if isinstance(value, bool) or not isinstance(value, int | str) or (isinstance(value, int) and abs(value) > 2**64):
         raise ValueError("it should be a whole number up to 2^64, or an expression in quotes")
+    return value
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("it should be a whole number; write a flag as 0 or 1")
     return value
 
 
@@ -47,7 +53,7 @@ Formulas = Annotated[tuple[Formula, ...], BeforeValidator(_alone_or_listed)]
 Named = BeforeValidator(_named_entries)
 Frontend = Annotated[Literal["triton-ascend", "tilelang-mlir", "tilelang-ascend", "plain"], one_word_of(*FRONTENDS)]
 MemoryName = Annotated[Literal["ub", "l1", "l0a", "l0b", "l0c", "bt"], one_word_of(*MEMORIES)]
-KernelSize = Annotated[int, Field(ge=0, le=MAX_KERNEL_SIZE)]
+KernelSize = Annotated[int, Field(ge=0, le=MAX_KERNEL_SIZE), BeforeValidator(_number)]
 Step = Annotated[int, Field(ge=0, le=2**20)]
 
 
@@ -96,7 +102,7 @@ class KernelBuffer(Schema):
 class Reported(Schema):
     """What the compiler said that one memory needs, with these blocks and sizes."""
 
-    at: dict[str, bool | KernelSize]
+    at: dict[str, StrictBool | KernelSize]
     bytes: Bytes
     memory: MemoryName = "ub"
 

@@ -72,7 +72,7 @@ class Question:
         self.variables = list(graph.inputs.values())
         required = [*map(graph.holds, self._conditions), *map(graph.defined, self._quantities)]
         required += [graph.apply(Op.NOT, graph.holds(condition)) for condition in self._failing]
-        self.constraints = list(dict.fromkeys(part for node in required for part in _conjuncts(node)))
+        self.constraints = list(dict.fromkeys(part for node in required for part in conjuncts(node)))
         self.is_plainly_empty = graph.false in self.constraints or not all(self.domains.values())
 
     def _narrow(self) -> bool:
@@ -87,7 +87,7 @@ class Question:
         return bool(shrunk)
 
 
-def _conjuncts(node: Node) -> Iterator[Node]:
+def conjuncts(node: Node) -> Iterator[Node]:
     stack = [node]
     while stack:
         node = stack.pop()

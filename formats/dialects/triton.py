@@ -5,6 +5,7 @@ from typing import Any
 
 from tilesat.formats.dialects import Dialect, Emitter
 from tilesat.formats.kernel_file import KernelFile
+from tilesat.formats.prune_source import prune_source
 from tilesat.models.operator import Instance, Operator
 from tilesat.schemas.base import fold, resolve_name
 from tilesat.schemas.blocks import MEMORIES, BlocksProblem
@@ -30,7 +31,7 @@ class Triton(Dialect):
         return problem | {"sizes": sizes}
 
     def emitters(self, operator: Operator) -> Mapping[str, Emitter]:
-        return {"triton": _configs}
+        return {"triton": _configs, "prune": lambda instance, solutions: prune_source(instance)}
 
 
 def _configs(instance: Instance, solutions: Sequence[Solution]) -> str:

@@ -1,25 +1,32 @@
-"""The cost of a CATLASS GEMM's tiling: what the busiest core loads, at the prices that were fitted for `matmul`."""
+"""The cost of a CATLASS GEMM's tiling: what the busiest core loads."""
 
 from tilesat.models.cube._catlass_tiling import USUAL_OFFSET, Tiling, usual_stages
-from tilesat.models.cube._matmul_cost import CONSTANTS, _pieces
 from tilesat.schemas.catlass import CatlassProblem
 from tilesat.schemas.chips import Chip
-from tilesat.solver.expr import Value, any_of, ceil_div, maximum, minimum, negate, select
+from tilesat.solver.expr import Value, any_of, ceil_div, gcd, maximum, minimum, negate, select
 from tilesat.solver.model import Model
 
+CONSTANTS = {
+    "LOAD": 24,  # cycles to start one copy into L1
+    "READ": 92,  # percent of the time at the chip's listed rate
+    "SPLIT": 29,  # percent more for each piece into which a run of adjacent bytes cuts a line
+}
+LINE, LEAST_PIECE = 512, 32
 DEALT_WAVES = 3  # up to here each task is dealt to its core; beyond, short edge tiles count as full
 SERIAL = 25  # percent more when a single stage keeps loads from overlapping the arithmetic
 
 
 def price(model: Model, p: CatlassProblem, chip: Chip, t: Tiling) -> None:
-    c = {name: model.constant(name, CONSTANTS[name]) for name in ("LOAD", "READ", "SPLIT")}
+    c = {name: model.constant(name, value) for name, value in CONSTANTS.items()}
     tile_rows = model.define("tile_rows", ceil_div(t.m, t.l1_m))
     tile_cols = model.define("tile_cols", ceil_div(t.n, t.l1_n))
     waves = model.define("waves", ceil_div(tile_rows * tile_cols, chip.cube_cores))
 
     def weight(bits: int, run: Value | None) -> Value:
         """An element's bits, in percent: dearer when the runs of adjacent bytes are not whole 512-byte lines."""
-        return bits * (c["READ"] + c["SPLIT"] * (1 if run is None else _pieces(run * bits // 8)))
+        return bits * (
+            c["READ"] + c["SPLIT"] * (1 if run is None else LINE // gcd(maximum(run * bits // 8, LEAST_PIECE), LINE))
+        )
 
     per_row = model.define("per_row", weight(p.dtype_a.bits, {"row": t.l1_k, "column": t.l1_m}.get(p.layout_a)))
     per_col = model.define("per_col", weight(p.dtype_b.bits, {"row": t.l1_n, "column": t.l1_k}.get(p.layout_b)))
@@ -36,10 +43,15 @@ def price(model: Model, p: CatlassProblem, chip: Chip, t: Tiling) -> None:
         "load-l1": ceil_div(t.k * load * (100 + SERIAL * is_serial), 100 * 100 * 8 * chip.rate("l2_read")),
         "copies": 2 * c["LOAD"] * waves * ceil_div(t.k, t.l1_k),
     }
+    if p.policy == "single-core-splitk":  # each chunk of K adds its fp32 result into global memory
+        written = 4 * minimum(t.l1_m, t.m) * minimum(t.l1_n, t.n) * ceil_div(t.k, t.l1_k)
+        terms["store"] = ceil_div(waves * written, chip.rate("l2_write"))
     unusual = sum(names[name] != count for name, count in usual.items())
     unusual += (t.swizzle_offset != USUAL_OFFSET) + (t.swizzle_direction != (t.m <= t.n))
     l0_steps = ceil_div(t.l1_m, t.l0_m) * ceil_div(t.l1_n, t.l0_n) * ceil_div(t.l1_k, t.l0_k)
-    model.minimize(sum(terms.values()), terms=terms, ties=[unusual, l0_steps, negate(t.unit_flag)])
+    model.minimize(
+        sum(terms.values()), terms=terms, ties=[unusual, t.l1_k % t.l0_k != 0, l0_steps, negate(t.unit_flag)]
+    )
 
 
 def _busiest_load(model: Model, t: Tiling, cores: int, per_row: Value, per_col: Value) -> Value:

@@ -26,8 +26,8 @@ def _fixed_parts(end: DeadEnd) -> Iterator[str]:
     for memory, fit in fit_reports(model, end.instance.problem.reported).items():
         if fit.line.fixed >= model.pools[memory].capacity:
             yield (
-                f"No block can work: {fit.line.fixed:,} bytes of {memory.upper()} do not shrink with the blocks, and "
-                f"it has {model.pools[memory].capacity:,}. Split the kernel, or shrink what the blocks do not size."
+                f"No block can work: by the reports, {fit.line.fixed:,} bytes of {memory.upper()} do not shrink with "
+                f"the blocks, and it has {model.pools[memory].capacity:,}. Split the kernel, or shrink that fixed part."
             )
 
 

@@ -1,0 +1,64 @@
+"""Two questions about a space's memories: its largest tilings, and where one tiling's buffers go."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tilesat.schemas.base import resolve_name
+from tilesat.schemas.errors import InputError
+from tilesat.schemas.kernel_results import MaximalResult, MemoryLayout, OffsetsResult, PlacedBuffer
+from tilesat.solver.judge import Judge
+from tilesat.solver.maximal import maximal_points
+from tilesat.solver.model import Model, Pool
+from tilesat.solver.offsets import Item, pack
+from tilesat.solver.optimize import Clock
+from tilesat.spaces import Space
+
+_MAX_BYTES = 2**48
+
+
+def maximal(space: Space, model: Model, top: int, grow: Sequence[str] | None) -> MaximalResult:
+    chosen = [name for name in model.variables if name in model.fields]
+    numbers = [name for name in chosen if not model.fields[name].labels]
+    asked = [grow] if isinstance(grow, str) else grow
+    grown = list(dict.fromkeys(resolve_name("field that can grow", name, numbers) for name in asked or numbers))
+    question = space.question(model.objectives)
+    count, points = maximal_points(question, grown, chosen, top)
+    freq_mhz = space.instance.chip and space.instance.chip.freq_mhz
+    solutions = [Judge(model, question.codes(point), freq_mhz).solution() for point in points]
+    return MaximalResult(**space.subject(), grown=grown, count=count, solutions=solutions)
+
+
+def offsets(space: Space, tiling: Mapping[str, Any], align: int, clock: Clock) -> OffsetsResult:
+    verdict = space.verify(tiling, time_limit=clock.seconds, repair=False)
+    if verdict.violations and not verdict.usage:
+        raise InputError(f"this tiling has no buffers to place: {verdict.violations[0].message}")
+    judge, pools = Judge(space.model, space.codes(verdict.tiling)), space.model.pools
+    memories = {
+        name: _layout(judge, pool, align, clock.left / (len(pools) - done))
+        for done, (name, pool) in enumerate(pools.items())
+    }
+    return OffsetsResult(
+        **space.subject(),
+        fits=verdict.legal and all(layout.peak <= layout.capacity for layout in memories.values()),
+        tiling=verdict.tiling,
+        violations=verdict.violations,
+        memories=memories,
+    )
+
+
+def _layout(judge: Judge, pool: Pool, align: int, seconds: float) -> MemoryLayout:
+    items = []
+    for buffer in pool.buffers:
+        size = judge.value(buffer.bytes)
+        if size is None or not 0 <= size <= _MAX_BYTES:
+            raise InputError(f"buffer {buffer.name!r} has no size in 0..2^48 bytes with this tiling")
+        items.append(Item(size, math.lcm(buffer.pad, align)))
+    position = {buffer: index for index, buffer in enumerate(pool.buffers)}
+    packing = pack(items, [[position[buffer] for buffer in group] for group in pool.groups()], seconds)
+    placed = [
+        PlacedBuffer(name=buffer.name, offset=offset, bytes=item.size, live=buffer.live)
+        for buffer, item, offset in zip(pool.buffers, items, packing.offsets, strict=True)
+    ]
+    by_address = sorted(placed, key=lambda buffer: (buffer.offset, buffer.live or (0, 0)))
+    return MemoryLayout(peak=packing.peak, lower_bound=packing.bound, capacity=pool.capacity, buffers=by_address)

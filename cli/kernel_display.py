@@ -1,0 +1,80 @@
+"""Prints the answers about a kernel's memory for people."""
+
+from collections.abc import Sequence
+
+from tilesat.cli.display import print_table, say, show_solve, show_trust, title, words
+from tilesat.schemas.kernel_results import MaximalResult, OffsetsResult, Overflow, OverflowAdvice
+from tilesat.schemas.results import Solution
+
+_SHOWN_ERRORS = 20
+
+
+def show_maximal(result: MaximalResult) -> None:
+    shown = "" if result.count == len(result.solutions) else f"; --top shows more than these {len(result.solutions)}"
+    say(f"{title(result)}: {result.count:,} maximal in {', '.join(result.grown)}, cheapest first{shown}")
+    _show_rows(result.solutions)
+    show_trust(result, result.solutions[0].cost is not None)
+
+
+def _show_rows(solutions: Sequence[Solution]) -> None:
+    first = solutions[0]
+    header = [*first.tiling, *(f"{name.upper()} bytes" for name in first.usage), *["cycles"] * bool(first.cost)]
+    rows = [
+        [
+            *solution.tiling.values(),
+            *(f"{used.bytes:,}" for used in solution.usage.values()),
+            *([f"{solution.cost.cycles:,}"] if solution.cost else []),
+        ]
+        for solution in solutions
+    ]
+    print_table(header, rows, right=range(len(header)))
+    say()
+
+
+def show_offsets(result: OffsetsResult) -> None:
+    say(f"{title(result)}: {words(result.tiling)} {'fits' if result.fits else 'does not fit as placed'}")
+    for violation in result.violations:
+        say(f"  {violation.rule} ({violation.kind}): {violation.message}")
+    for name, layout in result.memories.items():
+        proof = "the least possible" if layout.peak == layout.lower_bound else f"none is below {layout.lower_bound:,}"
+        say(f"\n{name.upper()}: peak {layout.peak:,} of {layout.capacity:,} bytes, {proof}")
+        rows = [
+            (buffer.name, buffer.offset, buffer.bytes, "{}..{}".format(*buffer.live) if buffer.live else "always")
+            for buffer in layout.buffers
+        ]
+        print_table(["buffer", "offset", "bytes", "alive"], rows, right=[1, 2])
+    say()
+    show_trust(result, False)
+
+
+def show_advice(advice: OverflowAdvice, saved_to: str | None) -> None:
+    for error in advice.errors[:_SHOWN_ERRORS]:
+        _show_error(error)
+    if len(advice.errors) > _SHOWN_ERRORS:
+        say(f"{len(advice.errors) - _SHOWN_ERRORS} more differ from these; --json gives them all.")
+    for number, guess in enumerate(advice.guesses):
+        lead = "or instead" if number else "First guess:"
+        rounded = f" (as a power of two, {guess.power_of_two})" if guess.power_of_two != guess.value else ""
+        say(f"{lead} {guess.block} {guess.failed} -> {guess.value}{rounded}")
+    for note in advice.notes:
+        say(note)
+    if advice.solved is None:
+        return
+    say()
+    if advice.solved.solutions:
+        say(f"{title(advice.solved)}: try {words(advice.solved.solutions[0].tiling)}")
+        _show_rows(advice.solved.solutions)
+        show_trust(advice.solved, True)
+    else:
+        show_solve(advice.solved)
+    if advice.reported:
+        say(f"Saved in {saved_to}." if saved_to else "Add --save to keep this in the kernel file, for every command.")
+
+
+def _show_error(error: Overflow) -> None:
+    say(
+        f"{error.memory.upper()} overflows by {error.excess:,} bytes: it needs {error.needed:,} and has "
+        f"{error.available:,} ({error.needed / error.available:.2f}x)."
+    )
+    families = " or ".join(error.families) or "no chip that tilesat knows; the compiler may keep some back"
+    say(f"  That capacity belongs to {families}.")

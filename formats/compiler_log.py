@@ -1,0 +1,48 @@
+"""Finds the overflow errors of the Triton-Ascend and TileLang compiler in a log."""
+
+import re
+
+from tilesat.models.chips import ASCEND
+from tilesat.schemas.errors import InputError
+from tilesat.schemas.kernel_results import Overflow
+
+MAX_ERRORS = 1000
+EXAMPLE = "ub overflow, requires 3072000 bits while 1572864 bits available"
+_MEMORIES = {"ub": "ub", "cbuf": "l1", "l1": "l1", "cc": "l0c", "l0c": "l0c"}
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
+# The last word is left out: older versions misspell it. Starting at a literal keeps a long log quick.
+_FIGURES = re.compile(r"overflow,?\s{1,80}requires\s{1,80}(\d+)\s{1,80}bits\s{1,80}while\s{1,80}(\d+)\s{1,80}bits")
+_MAX_DIGITS = 15
+
+
+def read_overflows(log: str) -> list[Overflow]:
+    """The distinct errors, in the order in which they first appear."""
+    text = _COLOUR.sub("", log).lower()
+    found: dict[tuple[str, str, str], Overflow] = {}
+    line, counted = 1, 0
+    for match in _FIGURES.finditer(text):
+        line, counted = line + text.count("\n", counted, match.start()), match.start()
+        before = text[max(match.start() - 90, 0) : match.start()].rstrip()
+        name = next((name for name in _MEMORIES if before.endswith(name)), None)
+        if name is None:
+            raise InputError(f"line {line}: an overflow of {before[-12:]!r}, which is none of {', '.join(_MEMORIES)}")
+        if (name, match[1], match[2]) not in found:
+            found[name, match[1], match[2]] = _overflow(line, _MEMORIES[name], match[1], match[2])
+        if len(found) > MAX_ERRORS:
+            raise InputError(f"the log has more than {MAX_ERRORS} different overflows; give those of one kernel")
+    if not found:
+        advice = "; the log looks like UTF-16, so save it as UTF-8" if "\0o\0v\0e\0r" in text else ""
+        raise InputError(f"found no error with figures, such as {EXAMPLE!r}{advice}")
+    return list(found.values())
+
+
+def _overflow(line: int, memory: str, needed_bits: str, available_bits: str) -> Overflow:
+    if max(len(needed_bits), len(available_bits)) > _MAX_DIGITS:
+        raise InputError(f"line {line}: a figure has more than the limit of {_MAX_DIGITS} digits")
+    needed, available = -(-int(needed_bits) // 8), int(available_bits) // 8
+    if not 0 < available < needed:
+        raise InputError(f"line {line}: {needed_bits} bits needed of {available_bits} available is no overflow")
+    families = dict.fromkeys(chip["family"] for chip in ASCEND.figures.values() if chip[memory] == available)
+    return Overflow(
+        line=line, memory=memory, needed=needed, available=available, excess=needed - available, families=list(families)
+    )

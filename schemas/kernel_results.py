@@ -1,0 +1,70 @@
+"""The answers about a kernel's memory: maximal tilings, buffer offsets, and advice on a compiler's error."""
+
+from tilesat.schemas.blocks import Reported
+from tilesat.schemas.results import Result, Solution, SolveResult, Subject, Tiling, Violation
+
+
+class MaximalResult(Subject):
+    """`count` tilings are maximal in the fields `grown`. `solutions` holds the cheapest of them."""
+
+    grown: list[str]
+    count: int
+    solutions: list[Solution]
+
+
+class PlacedBuffer(Result):
+    """A buffer's copies lie one after another from `offset`."""
+
+    name: str
+    offset: int
+    bytes: int
+    live: tuple[int, int] | None
+
+
+class MemoryLayout(Result):
+    """No layout has a peak below `lower_bound`, so one that reaches it is optimal."""
+
+    peak: int
+    lower_bound: int
+    capacity: int
+    buffers: list[PlacedBuffer]
+
+
+class OffsetsResult(Subject):
+    """`fits` holds when the tiling is legal and every memory's peak is within its capacity."""
+
+    fits: bool
+    tiling: Tiling
+    violations: list[Violation]
+    memories: dict[str, MemoryLayout]
+
+
+class Overflow(Result):
+    """One error of the compiler, in bytes. `families` are the chips whose memory has that capacity."""
+
+    line: int
+    memory: str
+    needed: int
+    available: int
+    excess: int
+    families: list[str]
+
+
+class Guess(Result):
+    """A value for one block while the others stay, and the largest power of two within it."""
+
+    block: str
+    failed: int
+    value: int
+    power_of_two: int
+
+
+class OverflowAdvice(Result):
+    """`can_fit` is false when no block can work. With a kernel, `solved` has blocks that fit the fitted estimate."""
+
+    errors: list[Overflow]
+    can_fit: bool
+    guesses: list[Guess]
+    reported: list[Reported]
+    solved: SolveResult | None
+    notes: list[str]
