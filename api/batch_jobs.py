@@ -3,7 +3,6 @@
 import difflib
 import functools
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,12 +10,13 @@ from typing import Any
 
 from tilesat.chips import ChipChoice, changed, find_chip
 from tilesat.formats.dialects import dialect_of
-from tilesat.loading import OperatorChoice, operator
+from tilesat.loading import OperatorChoice, operator, operators
 from tilesat.models.operator import Operator
 from tilesat.models.roofline import roofline
 from tilesat.recipes import Recipe
 from tilesat.schemas.base import Schema, Size, fold
 from tilesat.schemas.batch import BatchRow, Depends
+from tilesat.schemas.calibration import Calibration
 from tilesat.schemas.errors import InputError, LimitError
 from tilesat.solver.digest import digest, model_digest
 
@@ -48,7 +48,7 @@ class Planner:
     chip: ChipChoice | None
     chip_changes: Mapping[str, Any]
     rules: str
-    calibration: Any
+    calibration: Calibration | None
     top: int
     time_limit: float
 
@@ -63,7 +63,7 @@ class Planner:
         parsed = op.problem.parse(problem, f"problem of {op.name}").model_dump(mode="json")
         chip, chip_digest = _chip(self, own.get("op"), own.get("chip"))
         rules = own.get("rules", self.rules).lower()
-        source = own.get("op") if choice != op.name else None  # two files may give their operators one name
+        source = own["op"] if "." in own.get("op", "") else None  # two files may give their operators one name
         depends = Depends(
             problem=digest([op.name, source, parsed]),
             chip=chip_digest,
@@ -72,12 +72,12 @@ class Planner:
             top=self.top,
             time_limit=None if self.time_limit == math.inf else self.time_limit,
         )
-        return Job(Recipe(choice, _problem(op, cells), chip, rules, self.calibration), depends)
+        return Job(Recipe(choice, _problem(op, cells), chip, rules), depends)
 
 
 @functools.lru_cache(maxsize=256)
 def _operator(planner: Planner, named: str | None) -> tuple[OperatorChoice, Operator]:
-    """The operator, and how to name it to a worker."""
+    """The operator, and what to send a worker for it: a built-in one's name, or else itself."""
     choice = planner.op
     if named and Path(named).suffix.lower() == ".py":
         raise InputError(f"a table may not run a program; leave op empty, and give {named[:80]} as --op")
@@ -86,9 +86,9 @@ def _operator(planner: Planner, named: str | None) -> tuple[OperatorChoice, Oper
     if choice is None:
         raise InputError("the row names no operator; add a column op, or give --op")
     op = operator(choice)
-    if isinstance(choice, Operator):
-        return op, op
-    return os.fspath(Path(choice).resolve()) if Path(choice).suffix else op.name, op
+    if planner.calibration and planner.calibration.op == op.name:
+        op = operator(op, planner.calibration)
+    return op.name if op.name in operators() and op is operator(op.name) else op, op
 
 
 @functools.lru_cache(maxsize=256)
@@ -141,5 +141,5 @@ def solve_job(job: Job) -> BatchRow | None:
 
 def failure(job: Job, message: str) -> BatchRow:
     op = job.recipe.op
-    row = BatchRow.failed(message, op.name if isinstance(op, Operator) else Path(op).name, job.recipe.problem)
+    row = BatchRow.failed(message, op.name if isinstance(op, Operator) else str(op), job.recipe.problem)
     return row.model_copy(update={"chip": getattr(job.recipe.chip, "name", None), "rules": job.recipe.rules})

@@ -15,13 +15,15 @@ from tilesat.batch_jobs import COLUMNS, Heading, Job, Planner, failure, solve_jo
 from tilesat.batch_ledger import Ledger
 from tilesat.chips import ChipChoice
 from tilesat.chips import chip as find_any_chip
+from tilesat.formats.calibration import read_calibration
 from tilesat.formats.extras import needing
 from tilesat.formats.files import StrPath, check_output, replacing
 from tilesat.formats.journal import Journal, line_of, open_journal, read_results
 from tilesat.formats.problems import read_layers
-from tilesat.loading import OperatorChoice, operator
+from tilesat.loading import CalibrationChoice, OperatorChoice, operator
 from tilesat.schemas.base import fold
 from tilesat.schemas.batch import BatchRow, BatchSummary, Layer, Skipped
+from tilesat.schemas.calibration import Calibration
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.notebook import MAX_ROWS, html_table
 from tilesat.solver import DEFAULT_SECONDS, progress
@@ -64,7 +66,7 @@ def batch(
     chip: ChipChoice | None = None,
     chip_changes: Mapping[str, Any] | None = None,
     rules: str = "default",
-    calibration: Any = None,
+    calibration: CalibrationChoice | None = None,
     top: int = 1,
     time_limit: float = DEFAULT_SECONDS,
     workers: int | None = None,
@@ -82,6 +84,8 @@ def batch(
         `name`, `chip`, `rules` and `count`.
     op, chip, rules
         For the rows that name none.
+    calibration
+        It applies to the rows of the operator that it was fitted for.
     time_limit
         Seconds for each problem.
     workers, scheduler
@@ -96,9 +100,8 @@ def batch(
     if not is_model and (sizes or dtype or gradients):
         raise InputError("sizes, a data type and gradients are for an ONNX model; a table states them in its rows")
     device = find_any_chip(chip) if chip else NETWORK_CHIP if is_model else None
-    planner = Planner(
-        path.parent if path else Path(), op, device, chip_changes or {}, rules, calibration, top, time_limit
-    )
+    fit = calibration if calibration is None or isinstance(calibration, Calibration) else read_calibration(calibration)
+    planner = Planner(path.parent if path else Path(), op, device, chip_changes or {}, rules, fit, top, time_limit)
     layers, skipped = _read_model(path, sizes or {}, dtype, gradients) if path and is_model else (_read(source, op), [])
     with contextlib.closing(Ledger()) as ledger:
         _plan(layers, planner, ledger, str(path or "the source"))

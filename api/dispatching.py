@@ -16,7 +16,7 @@ from tilesat.chips import ChipChoice
 from tilesat.dispatch_survey import InfeasibleError, Survey
 from tilesat.formats.dispatch_code import EMITTERS, form_of
 from tilesat.formats.files import StrPath, replacing
-from tilesat.loading import OperatorChoice
+from tilesat.loading import CalibrationChoice, OperatorChoice, operator
 from tilesat.proofs import MAX_SAMPLES, find_failure
 from tilesat.recipes import Recipe
 from tilesat.schemas.base import resolve_name
@@ -66,7 +66,7 @@ def dispatch(
     *,
     chip: ChipChoice | None = None,
     rules: str = "default",
-    calibration: Any = None,
+    calibration: CalibrationChoice | None = None,
     fix: Mapping[str, Any] | None = None,
     where: Sequence[str] | str = (),
     within: float = 5,
@@ -85,7 +85,7 @@ def dispatch(
     problem
         The problem's fields, with one or more sizes as a `range` or as text such as `"1..8192"`.
     """
-    shapes = Shapes(Recipe(op, problem, chip, rules, calibration, fix or {}, where))
+    shapes = Shapes(Recipe(operator(op, calibration), problem, chip, rules, fix or {}, where))
     return build_table(shapes, within, samples, time_limit)
 
 

@@ -48,7 +48,7 @@ def parts(
     **problem: Any,
 ) -> PartsSummary:
     """Writes `part-000000.parquet` and so on, which in order hold the space's listing. A rerun adds what is missing."""
-    recipe = Recipe(op, problem, chip, rules, None, fix or {}, where)
+    recipe = Recipe(op, problem, chip, rules, fix or {}, where)
     return write_recipe_parts(recipe, folder, part_rows, workers, scheduler)
 
 

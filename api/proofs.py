@@ -14,7 +14,8 @@ from tilesat.shapes import Box, Shape, Shapes, ascending, lowest, spread, volume
 from tilesat.solver import DEFAULT_SECONDS, progress, repair
 from tilesat.solver.expr import Expr, Value
 from tilesat.solver.judge import Judge, with_assumed
-from tilesat.solver.optimize import Clock, optimize
+from tilesat.solver.optimize import Clock
+from tilesat.solver.size_search import least_sizes
 from tilesat.solver.tile_rule import TileRule, failure_question
 from tilesat.spaces import check_range, new_clock
 
@@ -105,7 +106,8 @@ def _by_solver(shapes: Shapes, rule: TileRule, box: Box, clock: Clock) -> Findin
     either a true failure, or brings one more completion.
     """
     model, shape = shapes.first.model, lowest(box)
-    defaults = {name: model.assumed[name] for name in _codes(shapes, rule, shape)[0] if name in model.assumed}
+    settled = with_assumed(model, dict.fromkeys(rule.fields, 1))
+    defaults = {name: formula for name, formula in model.assumed.items() if name in settled}
     completed: list[TileRule] = []
     while len(completed) < _MAX_COMPLETIONS:
         codes = _legal_codes(shapes, rule, shape, clock)
@@ -114,7 +116,7 @@ def _by_solver(shapes: Shapes, rule: TileRule, box: Box, clock: Clock) -> Findin
         if (whole := rule.plus(defaults).plus(codes)) in completed:
             return None  # the symbolic model misjudged this shape, so its author's promise is false
         completed.append(whole)
-        best = optimize(failure_question(model, completed, dict(zip(shapes.names, box, strict=True))), clock)
+        best = least_sizes(failure_question(model, completed, dict(zip(shapes.names, box, strict=True))), clock)
         if not best.points:
             return Finding(None, True) if best.proved else None
         shape = best.points[0]
@@ -164,7 +166,7 @@ def _codes(shapes: Shapes, rule: TileRule, shape: Shape) -> tuple[dict[str, int]
     for name, code in codes.items():
         if (field := space.model.fields[name]).labels and not 0 <= code < len(field.labels):
             faults.append(f"the rule gives {name} the value {code}, which is not one of {field.listed()}")
-    return with_assumed(space.model, codes), faults
+    return codes, faults
 
 
 def _legal_codes(shapes: Shapes, rule: TileRule, shape: Shape, clock: Clock) -> dict[str, int] | None:
@@ -173,6 +175,7 @@ def _legal_codes(shapes: Shapes, rule: TileRule, shape: Shape, clock: Clock) -> 
     legal = space.model.rules("legal")
     if faults:
         return None
+    codes = with_assumed(space.model, codes)
     with progress.listening(None):
         if not space.model.is_settled_by(codes, legal):
             try:

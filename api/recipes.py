@@ -16,7 +16,6 @@ class Recipe:
     problem: Mapping[str, Any]
     chip: ChipChoice | None = None
     rules: str = "default"
-    calibration: Any = None
     fix: Mapping[str, Any] = field(default_factory=dict)
     where: Sequence[str] | str = ()
 

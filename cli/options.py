@@ -30,6 +30,9 @@ ProblemWords = Annotated[
 ]
 TimeLimit = Annotated[float, typer.Option("--time-limit", metavar="SECONDS", help="Stop searching after this long.")]
 Report = Annotated[str | None, typer.Option("--report", metavar="FILE.html", help="Also write the result as a page.")]
+CalibrationFile = Annotated[
+    str | None, typer.Option("--calibration", metavar="FIT.json", help="Use the constants that `calibrate` fitted.")
+]
 Output = Annotated[
     str | None, typer.Option("-o", "--output", metavar="FILE", help="Write a .csv, .jsonl or .parquet file.")
 ]
@@ -46,7 +49,11 @@ class Request:
     )
     chip: ChipName = None
     chip_changes: ChipChanges = None
+    also_on: Annotated[
+        Words, typer.Option("--also-on", metavar="CHIP", help="Keep tilings that are legal on this chip too.")
+    ] = None
     rules: Annotated[str, typer.Option("--rules", metavar="SET", help="The search conventions to apply.")] = "default"
+    calibration: CalibrationFile = None
     fix: Annotated[Words, typer.Option("--fix", metavar="FIELD=VALUE", help="Keep tilings with this value.")] = None
     where: Annotated[Words, typer.Option("--where", metavar="EXPR", help="Keep tilings that meet this.")] = None
     json: Json = False
@@ -54,8 +61,9 @@ class Request:
     @functools.cached_property
     def operator(self) -> "Operator":
         from tilesat.loading import operator
+        from tilesat.portable import also_on
 
-        return operator(self.op)
+        return also_on(operator(self.op, self.calibration), self.also_on or [])
 
     @functools.cached_property
     def problem(self) -> dict[str, Any]:
@@ -82,7 +90,7 @@ class Request:
         from tilesat.recipes import Recipe
 
         fix = read_words(self.fix or [], "--fix")
-        return Recipe(self.op, self.problem, self.device(), self.rules, None, fix, self.where or [])
+        return Recipe(self.operator, self.problem, self.device(), self.rules, fix, self.where or [])
 
     def space(self, own_problem: Mapping[str, Any] | None = None, own_chip: "ChipChoice | None" = None) -> "Space":
         """The space asked for. What the command gives takes the place of a table row's own problem and chip."""

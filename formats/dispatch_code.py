@@ -9,7 +9,6 @@ from tilesat.schemas.dispatch import Dispatch, Entry, Span
 from tilesat.schemas.errors import InputError
 
 _FORMS = {".json": "json", ".py": "python", ".h": "cpp", ".hpp": "cpp"}
-_SHOWN = 400  # characters of the problem
 
 
 def form_of(path: Path) -> str:
@@ -20,10 +19,12 @@ def form_of(path: Path) -> str:
 
 def _heading(table: Dispatch, name: str, quoted: Callable[[str], str]) -> list[str]:
     """Each line ends in words of our own, so that no text of a user's can continue it."""
+    plain = {field: value for field, value in table.problem.items() if "{" not in str(value)}
+    sizes = table.problem.get("sizes", {})
     return [
         f"{quoted(name)}: a dispatch table from tilesat.",
         f"Operator {quoted(table.op)} on {quoted(table.chip or '')}; footprints are {table.footprints}.",
-        f"Problem {quoted(as_words(table.problem)[:_SHOWN])}.",
+        f"Problem {quoted(as_words(sizes | plain))}.",
         f"Each entry says how it is known to be legal, and within {table.within:g}% of the modelled optimum.",
     ]
 

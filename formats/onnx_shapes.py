@@ -14,8 +14,8 @@ from tilesat.schemas.errors import InputError
 STANDARD = ("", "ai.onnx")
 _MAX_FOLDED = 1024
 _SHAPE_ARITHMETIC = """
-Abs Add And Cast Ceil Concat Constant ConstantOfShape Div Equal Expand Floor Gather Greater Identity Less Max Min Mod Mul
-Neg Not Or Range ReduceProd Reshape Shape Size Slice Split Sqrt Squeeze Sub Transpose Unsqueeze Where
+Abs Add And Cast Ceil Concat Constant ConstantOfShape Div Equal Expand Floor Gather Greater Identity Less Max Min Mod
+Mul Neg Not Or Range ReduceProd Reshape Shape Size Slice Split Sqrt Squeeze Sub Transpose Unsqueeze Where
 """
 _FOLDED = frozenset(_SHAPE_ARITHMETIC.split())
 
@@ -149,7 +149,8 @@ class _Walk:
             feeds = {name: numpy_helper.to_array(self._values[name]) for name in inputs}
         else:
             return
+        alone = helper.make_graph([node], "", [], [])  # a bare node would be run in the latest opset
         with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(node, opsets={"": self._opset}).run(None, feeds)
+            results = ReferenceEvaluator(alone, opsets={node.domain: self._opset}).run(list(node.output), feeds)
         for name, result in zip(node.output, results, strict=True):
             self._values[name] = numpy_helper.from_array(np.asarray(result), name)

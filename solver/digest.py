@@ -49,6 +49,6 @@ def model_digest(model: Model, rule_set: str) -> str:
             [(name, pool.capacity, [(b.name, b.live) for b in pool.buffers]) for name, pool in model.pools.items()],
             [(rule.name, rule.kind, trees.of([rule.condition])) for rule in model.rules()],
             [rule.name for rule in model.rules(rule_set)],
-            [model.estimated, model.calibrated, model.notes],
+            [model.estimated, model.calibrated, model.error, model.notes],
         ]
     )

@@ -97,9 +97,7 @@ def parts(
     if request.json:
         display.print_json(done)
     else:
-        display.say(
-            f"{done.count:,} tilings in {done.parts:,} parts in {output}: {done.written:,} written, {done.reused:,} reused"
-        )
+        display.say(f"{done.count:,} tilings in {output}; parts: {done.written:,} written, {done.reused:,} reused")
     return Exit.YES if done.count else Exit.NO
 
 

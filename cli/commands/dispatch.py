@@ -112,9 +112,7 @@ def _show_table(table: "Dispatch") -> None:
         say(f"These rules conflict: {', '.join(table.conflict)}")
         return
     entries, first = table.entries, table.entries[0].tiling
-    say(
-        f"{title}: {len(entries)} {'entry' if len(entries) == 1 else 'entries'}, within {table.within:g}% of the optimum"
-    )
+    say(f"{title}: within {table.within:g}% of the optimum; entries: {len(entries)}")
     varying = [name for name in first if any(entry.tiling[name] != first[name] for entry in entries)]
     rows = [
         (*e.ranges.values(), *(e.tiling[name] for name in varying), e.legality, e.optimality, f"{e.gap:.1f}%")
