@@ -34,7 +34,7 @@ def count(request: Request) -> Exit:
         display.print_json(space.subject() | {"count": number})
     else:
         display.say(str(number))
-    return Exit.YES if number else Exit.NO
+    return Exit.YES if number else _is_empty(space)
 
 
 def enumerate_(
@@ -79,4 +79,10 @@ def _deliver(request: Request, space: "Space", batches: Iterable["pa.RecordBatch
         display.print_json(space.subject() | {"count": written, "tilings": tilings})
     else:
         written = write_rows(write_csv, sys.stdout.buffer, space.schema, batches)
-    return Exit.YES if written or next(iter(space), None) else Exit.NO
+    return Exit.YES if written or next(iter(space), None) else _is_empty(space)
+
+
+def _is_empty(space: "Space") -> Exit:
+    """The model's notes may hold the cause."""
+    print(*space.model.notes, "The space is empty; `tilesat solve` says why.", sep="\n", file=sys.stderr)
+    return Exit.NO
