@@ -76,7 +76,7 @@ class KernelTable:
         return [Duplicate(kernels=kernels, differing=_differing(kernels)) for kernels in sets]
 
     def check(self, chip: "ChipChoice | None" = None) -> TableReport:
-        """Finds duplicate keys and illegal kernels. With no chip, each is judged on the oldest GPU that its arch admits."""
+        """Finds duplicate keys and illegal kernels. With no chip, each is judged on the oldest GPU of its arch."""
         from tilesat.kernel_verdicts import find_faults
 
         duplicates, (illegal, slow, notes) = self.duplicates(), find_faults(self.kernels, chip)

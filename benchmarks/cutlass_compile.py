@@ -4,7 +4,7 @@
     python benchmarks/cutlass_compile.py CUTLASS_INCLUDE_DIR --picks
 
 Half of the random kernels are legal, and half break exactly one compile rule. With --picks, the best kernels of some
-problems are assembled in full instead, to compare their registers with the estimate. Nothing is run, so no GPU is needed.
+problems are assembled in full instead, to compare their registers with the estimate. No GPU is needed.
 """
 
 import argparse

@@ -50,10 +50,8 @@ def compare(title, sizes, space, ask_peer):
     best = {name: min(times[name] for times in rounds) for name in contenders}
     print(f"{title}; the first batch, which lists the space, took {built:.2f} s")
     for name, work in contenders.items():
-        kernels = sum(map(len, work())) / len(sizes)
-        print(
-            f"  {name:6} {best[name] / len(sizes) * 1e6:6.1f} us a problem, {best['peer'] / best[name]:.1f}x, {kernels:.1f} kernels"
-        )
+        kernels, each = sum(map(len, work())) / len(sizes), best[name] / len(sizes) * 1e6
+        print(f"  {name:6} {each:6.1f} us a problem, {best['peer'] / best[name]:.1f}x, {kernels:.1f} kernels")
 
 
 def main():

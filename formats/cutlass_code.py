@@ -85,10 +85,11 @@ def declarations(instance: Instance, solutions: Sequence[Solution]) -> str:
 
 
 def kernel_lines(instance: Instance, solutions: Sequence[Solution]) -> str:
-    """One line for each different kernel: tilings that differ only in their slices share one."""
-    lines = []
+    """One line for each key. Of tilings that differ only in what no key holds, the first is kept."""
+    lines: dict[str, str] = {}
     for tiling in (solution.tiling for solution in solutions):
         rest = {name: value for name, value in tiling.items() if not name.startswith((*SHAPES, "split_k_slices"))}
         types = {name: getattr(instance.problem, name) for name in _KEPT}
-        lines.append(json.dumps({"kind": "gemm", **types, **{name: _shape(tiling, name) for name in SHAPES}, **rest}))
-    return "".join(f"{line}\n" for line in dict.fromkeys(lines))
+        kernel = {"kind": "gemm", **types, **{name: _shape(tiling, name) for name in SHAPES}, **rest}
+        lines.setdefault(json.dumps(kernel | {"arch": None, "alignment_C": None}), json.dumps(kernel) + "\n")
+    return "".join(lines.values())

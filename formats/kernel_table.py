@@ -7,7 +7,7 @@ from typing import Any
 from tilesat.formats.files import StrPath
 from tilesat.formats.tables import read_rows
 from tilesat.schemas.base import fold, resolve_keys
-from tilesat.schemas.cutlass import SHAPES
+from tilesat.schemas.cutlass import SHAPES, flat_shapes
 from tilesat.schemas.cutlass_table import ConvKernel, ConvolutionKey, Filed, GemmKernel, GemmKey
 from tilesat.schemas.errors import InputError, unknown_name
 
@@ -38,6 +38,13 @@ def read_key(given: Mapping[str, Any]) -> tuple[str, GemmKey | ConvolutionKey]:
     return kind, schema.parse({name: value for name, value in named.items() if name in schema.model_fields}, "key")
 
 
+def changed(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A key or a problem with `changes` in place of its own fields. A change may be one axis of a shape."""
+    old, new = flat_shapes(stored), flat_shapes(changes)
+    replaced = set(map(fold, new))
+    return {name: value for name, value in old.items() if fold(name) not in replaced} | new
+
+
 def _kind(row: Mapping[str, Any], place: str, default: str | None = None) -> str:
     kind = next((str(value) for name, value in row.items() if fold(name) == "kind"), default)
     if kind is None:
@@ -49,7 +56,7 @@ def _kind(row: Mapping[str, Any], place: str, default: str | None = None) -> str
 
 def _whole_shapes(row: Mapping[str, Any], place: str) -> Mapping[str, Any]:
     """Joins the vendor's fields `warp_shape_m`, `_n` and `_k`."""
-    if all(shape in row for shape in SHAPES):
+    if all(shape in row for shape in SHAPES):  # the usual form, in which a stray axis is an unknown name
         return row
     joined: dict[str, Any] = {}
     parts: dict[str, dict[int, Any]] = {}

@@ -79,7 +79,9 @@ def read_objects(path: StrPath) -> Iterator[Row]:
     """The objects of a file that holds one a line, one in all, or a list of them."""
     text = read_text(path, MAX_TABLE_BYTES)
     entries: Iterator[tuple[str, Any]]
-    if re.match(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{", text) or not text.strip():
+    # Going by the name too, a broken first line is blamed on that line and not on the next.
+    is_named_so = Path(path).suffix.lower() in (".jsonl", ".ndjson") and not re.match(r"\s*(\{\s*\n|\[\s*\{)", text)
+    if is_named_so or re.match(r"\s*\{[^\r\n]*\}[ \t]*[\r\n]\s*\{", text) or not text.strip():
         lines = enumerate(io.StringIO(text, newline=None), 1)
         entries = (
             (f"{path}:{number}", read_json(line.rstrip(), str(path), number)) for number, line in lines if line.strip()

@@ -1,6 +1,6 @@
 """The problems of CUTLASS's GEMM and convolution kernels, in the vendor's own names."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -36,6 +36,21 @@ def read_shape(value: Any, name: str = "a shape") -> Sequence[Any]:
     if not isinstance(sizes, list | tuple) or len(sizes) != 3:
         raise InputError(f"{name} is three sizes, m, n and k, not {str(value)[:60]!r}")
     return sizes
+
+
+def flat_shapes(given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given` with each whole shape as the vendor's three fields, such as `warp_shape_m`, `_n` and `_k`."""
+    shapes, names = {fold(shape): shape for shape in SHAPES}, set(map(fold, given))
+    flat: dict[str, Any] = {}
+    for name, value in given.items():
+        if shape := shapes.get(fold(name)):
+            axes = dict(zip((f"{shape}_{axis}" for axis in "mnk"), read_shape(value, shape), strict=True))
+            if twice := [axis for axis in axes if fold(axis) in names or axis in flat]:
+                raise InputError(f"{twice[0]} is given twice, once as part of {shape}")
+            flat |= axes
+        else:
+            flat[name] = value
+    return flat
 
 
 def _read_pair(value: Any) -> Any:

@@ -60,6 +60,7 @@ def find(
 ) -> None:
     """Look up the kernel of a key, or rank the kernels that can run a problem."""
     from tilesat.cli import display
+    from tilesat.formats.kernel_table import changed
     from tilesat.formats.words import read_words
     from tilesat.kernel_tables import kernel_table
     from tilesat.schemas.base import fold
@@ -68,7 +69,7 @@ def find(
         raise InputError("give either a key (--key FILE, or its fields) or a problem (such as m=512 n=512 k=512)")
     typed = read_words(words or [], "table find")
     stored = _read_object(key or problem) if key or problem else {}
-    given = {name: value for name, value in stored.items() if fold(name) not in map(fold, typed)} | typed
+    given = changed(stored, typed)
     table = kernel_table(path, conv_key)
     if key or any("shape" in fold(name) for name in given):
         if chip or as_megengine:
@@ -117,9 +118,8 @@ def _show_report(report: "TableReport") -> None:
     from tilesat.cli.display import say
 
     for duplicate in report.duplicates[:_SHOWN]:
-        say(
-            f"{len(duplicate.kernels)} kernels share one key; they differ in {', '.join(duplicate.differing) or 'nothing'}"
-        )
+        differing = ", ".join(duplicate.differing) or "nothing"
+        say(f"{len(duplicate.kernels)} kernels share one key; they differ in {differing}")
         for filed in duplicate.kernels[:_SHOWN]:
             say(f"  {_title(filed)}")
     _show_faults("illegal", report.illegal)

@@ -9,7 +9,7 @@ from tilesat.formats.tables import read_rows
 from tilesat.models.operator import Instance, Operator
 from tilesat.schemas.base import fold
 from tilesat.schemas.cases import Case
-from tilesat.schemas.cutlass import SHAPES, read_shape
+from tilesat.schemas.cutlass import SHAPES, flat_shapes
 from tilesat.schemas.errors import InputError
 
 _SYNONYMS = {
@@ -18,7 +18,10 @@ _SYNONYMS = {
 }
 _TRANSPOSED = {"true": "col", "1": "col", "false": "row", "0": "row"}
 # What a kernel of a table states that no rule reads.
-_REMARKS = frozenset(map(fold, ("name", "op_class", "layout_filter", "layout_bias", "layout_rin", "layout_rout")))
+_REMARKS = {
+    "cutlass-gemm": {"name"},
+    "cutlass-conv": {"name", "opclass", "layoutfilter", "layoutbias", "layoutrin", "layoutrout"},
+}
 
 
 class Cutlass(Dialect):
@@ -35,24 +38,23 @@ class Cutlass(Dialect):
         return problem
 
     def read_tiling(self, instance: Instance, given: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A whole kernel is a tiling too, if its types are the problem's. It runs as one slice unless it says more."""
+        """A whole kernel is a tiling too, if its types are the problem's."""
         in_problem = {fold(name): name for name in instance.operator.problem.model_fields}
-        shapes = {fold(name): name for name in SHAPES}
         tiling: dict[str, Any] = {}
-        for name, value in given.items():
-            if fold(name) in shapes:
-                tiling |= _axes(shapes[fold(name)], value, given)
-            elif fold(name) in in_problem:
+        for name, value in flat_shapes(given).items():
+            if fold(name) in in_problem:
                 _check_same(instance, in_problem[fold(name)], value)
             elif fold(name) == "kind":
                 if f"cutlass-{value}".lower() != instance.operator.name:
                     raise InputError(
                         f"this kernel's kind is {str(value)[:60]!r}, so {instance.operator.name} cannot judge it"
                     )
-            elif fold(name) not in _REMARKS:
+            elif fold(name) not in _REMARKS[instance.operator.name]:
                 tiling[name] = value
-        if any(fold(name) == "splitkmode" and fold(str(value)) == "none" for name, value in tiling.items()):
-            tiling |= {} if "splitkslices" in map(fold, tiling) else {"split_k_slices": 1}
+        stated = {fold(name): str(value).lower() for name, value in tiling.items()}
+        missing = [name for name in instance.model.variables if fold(name) not in stated]
+        if missing == ["split_k_slices"] and stated["splitkmode"] == "none":  # spares the solver, row after row
+            tiling["split_k_slices"] = 1
         return tiling
 
     def read_cases(self, operator: Operator, path: Path) -> list[Case] | None:
@@ -73,13 +75,6 @@ class Cutlass(Dialect):
         from tilesat.formats.cutlass_code import declarations, kernel_lines
 
         return {"cpp": declarations, "table": kernel_lines} if operator.name == "cutlass-gemm" else {}
-
-
-def _axes(shape: str, value: Any, given: Mapping[str, Any]) -> dict[str, Any]:
-    axes = dict(zip((f"{shape}_{axis}" for axis in "mnk"), read_shape(value, shape), strict=True))
-    if twice := [name for name in given if fold(name) in map(fold, axes)]:
-        raise InputError(f"{twice[0]} is given twice, once as part of {shape}")
-    return axes
 
 
 def _check_same(instance: Instance, name: str, value: Any) -> None:

@@ -1,0 +1,216 @@
+import numpy as np
+import pytest
+from cutlassoracle import covers_everything, shape, turing_cycles
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tilesat
+from tilesat.models.chips import NVIDIA
+from tilesat.models.cutlass._occupancy import occupancy
+from tilesat.models.cutlass.cutlass_gemm import COMPILE_RULES
+
+USUAL = {
+    "threadblock_shape": [128, 128, 32],
+    "warp_shape": [64, 64, 32],
+    "instruction_shape": [16, 8, 16],
+    "stages": 3,
+    "alignment_A": 8,
+    "alignment_B": 8,
+    "alignment_C": 8,
+    "split_k_mode": "none",
+}
+
+
+def gemm(**problem):
+    return tilesat.space("cutlass-gemm", **{"m": 1024, "n": 1024, "k": 1024, "layout_B": "col", **problem})
+
+
+def broken(problem=None, **changes):
+    return [violation.rule for violation in gemm(**problem or {}).verify(USUAL | changes, repair=False).violations]
+
+
+def test_the_usual_ampere_kernel_is_legal():
+    verdict = gemm().verify(USUAL)
+    assert verdict.legal and not verdict.warnings
+    assert verdict.tiling["arch"] == 80
+    assert verdict.usage["smem"].bytes == 3 * 32 * (128 + 128) * 2
+
+
+@pytest.mark.parametrize(
+    ("problem", "changes", "rules"),
+    [
+        ({}, {"stages": 0}, ["domain"]),
+        ({}, {"alignment_C": 3}, ["alignment", "store-exact", "problem-alignment"]),
+        ({"element_C": "f32"}, {"alignment_C": 16}, ["alignment"]),
+        ({"element_B": "bf16"}, {}, ["types"]),
+        ({"dtype": "f64"}, {}, ["instruction"]),
+        ({"op_class": "simt"}, {}, ["instruction"]),
+        ({"dtype": "bf16", "element_accumulator": "f16"}, {}, ["instruction"]),
+        ({}, {"instruction_shape": "8x8x4", "stages": 2, "arch": 75}, ["instruction"]),
+        ({}, {"instruction_shape": "16x8x8", "arch": 75}, ["stages"]),
+        ({"chip": "sm_75"}, {}, ["arch"]),
+        ({"chip": "sm_86"}, {"stages": 7}, ["shared-memory"]),
+        ({}, {"threadblock_shape": [256, 256, 32]}, ["register-file"]),
+        ({"k": 1028}, {}, ["problem-alignment"]),
+        ({"ldc": 1028}, {}, ["problem-alignment"]),
+        ({"address_alignment": 8}, {}, ["problem-alignment"]),
+        ({"m": 1001}, {}, []),  # no operand is contiguous along m
+        ({"m": 1001, "layout_C": "col"}, {}, ["problem-alignment"]),
+        ({}, {"split_k_slices": 2}, ["split-k"]),
+        ({"n": 128 * 65536}, {}, ["grid"]),
+        ({"m": 128 * 65536}, {}, []),
+        ({"m": 128 * 65536, "layout_C": "col"}, {}, ["grid"]),
+        ({"m": 128 * 65536}, {"split_k_mode": "parallel", "split_k_slices": 2}, ["grid"]),
+        ({"layout_A": "col"}, {"threadblock_shape": [64, 64, 64], "warp_shape": [16, 64, 64]}, ["fragment-exact"]),
+        ({}, {"threadblock_shape": [96, 128, 32], "warp_shape": [48, 64, 32]}, []),
+        (  # with this instruction one matrix load takes 32 rows, so rows 32 to 47 are never read
+            {},
+            {"threadblock_shape": [96, 128, 32], "warp_shape": [48, 64, 32], "instruction_shape": [16, 8, 8]},
+            ["fragment-exact"],
+        ),
+    ],
+)
+def test_each_fault_is_named(problem, changes, rules):
+    assert broken(problem, **changes) == rules
+
+
+def test_an_s8_output_is_neither_narrow_nor_summed_serially():
+    s8 = {"threadblock_shape": [128, 128, 64], "warp_shape": [64, 64, 64], "instruction_shape": [16, 8, 32]}
+    types = {"dtype": "s8", "out_dtype": "s8"}
+    assert broken(types, **s8) == []
+    assert broken(types, **s8, alignment_C=2) == ["alignment"]
+    assert broken(types, **s8, split_k_mode="serial", split_k_slices=2) == ["split-k"]
+
+
+def test_a_large_block_near_the_register_limit_is_legal_with_a_warning():
+    verdict = gemm().verify(
+        USUAL
+        | {
+            "threadblock_shape": [128, 256, 32],
+            "warp_shape": [32, 64, 32],
+            "stages": 3,
+            "instruction_shape": [16, 8, 8],
+        }
+    )
+    assert verdict.legal
+    assert [warning.rule for warning in verdict.warnings] == ["register-margin"]
+
+
+def test_repair_changes_one_field():
+    space = gemm(chip="RTX3090")
+    assert space.repair(USUAL | {"stages": 7}).tiling["stages"] == 6
+
+
+def test_int8_with_a_row_major_b_says_why_nothing_fits():
+    assert gemm(dtype="s8", layout_B="row").solve().conflict == ["int8-layout"]
+
+
+@pytest.mark.parametrize(
+    ("chip", "warps", "registers", "smem", "blocks"),
+    [  # from cuda_occupancy.h
+        ("A100", 4, 32, 41984, 3),  # four would fit but for the kilobyte that the driver takes of each
+        ("A100", 1, 168, 16, 12),
+        ("A100", 1, 200, 16, 8),  # a quarter of the file holds two such warps, though the whole would hold ten
+        ("A100", 9, 200, 16, 0),
+        ("RTX4090", 1, 16, 16, 24),
+        ("RTX2080Ti", 2, 32, 21840, 2),  # rounded up to 256 bytes, three no longer fit
+    ],
+)
+def test_occupancy(chip, warps, registers, smem, blocks):
+    assert occupancy(NVIDIA[chip], warps, registers, smem) == blocks
+
+
+def test_gpus_go_by_name_or_compute_capability():
+    assert [tilesat.chip(name).name for name in ("sm_75", "rtx 2080 ti", "NVIDIA A100 SXM 80GB")] == [
+        "RTX2080Ti",
+        "RTX2080Ti",
+        "A100",
+    ]
+    with pytest.raises(tilesat.InputError, match="for NVIDIA chips"):
+        gemm(chip="Ascend910B3")
+
+
+@pytest.mark.parametrize(
+    ("element", "output", "unit", "layouts"),
+    [
+        ("f16", "f16", (16, 8, 16), "row col row"),
+        ("f16", "f32", (16, 8, 8), "col col col"),
+        ("tf32", "f32", (16, 8, 8), "col row row"),
+        ("s8", "s32", (8, 8, 16), "row col col"),
+    ],
+)
+def test_the_exactness_rules_agree_with_a_replay(element, output, unit, layouts):
+    types = dict(zip(("layout_A", "layout_B", "layout_C"), layouts.split(), strict=True))
+    types |= {"element_A": element, "element_C": output, "element_accumulator": "s32" if element == "s8" else "f32"}
+    rng, count = np.random.default_rng(0), 4000
+    columns = {"stages": [2] * count, "split_k_slices": [1] * count}
+    for axis, size in zip("mnk", unit, strict=True):
+        warp = rng.choice([16, 32, 64] if axis == "k" else [8, 16, 32, 48, 64], count)
+        block = warp * rng.choice([1, 1, 2] if axis == "k" else [1, 2, 3, 4], count)
+        columns |= {f"threadblock_shape_{axis}": block, f"warp_shape_{axis}": warp}
+        columns[f"instruction_shape_{axis}"] = [size] * count
+    columns |= {f"alignment_{name}": rng.choice([2, 4], count) for name in "ABC"}
+    columns = {name: np.array(column).tolist() for name, column in columns.items()}
+    columns["split_k_mode"] = rng.choice(["none", "parallel"], count).tolist()
+    verdicts = enumerate(gemm(**types).verify_table(columns))
+    compiling = [(row, v.broken_rules) for row, v in verdicts if not set(v.broken_rules) & set(COMPILE_RULES)][:100]
+    outcomes = set()
+    for row, rules in compiling:
+        tiling = {name: column[row] for name, column in columns.items()}
+        is_exact = not set(rules) & {"warp-exact", "load-exact", "store-exact"}
+        assert covers_everything(types, tiling) == is_exact, tiling
+        outcomes.add(is_exact)
+    assert outcomes == {True, False}
+
+
+@settings(max_examples=15)
+@given(
+    sizes=st.tuples(*[st.integers(128, 1000).map(lambda size: 8 * size)] * 3),
+    tile=st.sampled_from([((128, 128, 32), (64, 64, 32)), ((64, 32, 64), (32, 32, 64)), ((64, 128, 32), (32, 64, 32))]),
+    slices=st.sampled_from([1, 3, 4]),
+)
+def test_the_cost_agrees_with_dealing_out_the_blocks(sizes, tile, slices):
+    space = gemm(chip="RTX2080Ti", element_C="f32", **dict(zip("mnk", sizes, strict=True)))
+    changes = {"threadblock_shape": tile[0], "warp_shape": tile[1], "instruction_shape": "16x8x8", "stages": 2}
+    cost = space.verify(USUAL | changes | {"alignment_C": 4, "split_k_mode": "serial", "split_k_slices": slices}).cost
+    assert cost.cycles == pytest.approx(turing_cycles(*sizes, *tile, slices), rel=0.003)
+
+
+def test_a_problem_bound_by_memory_takes_the_time_of_its_bytes():
+    cost = gemm(chip="RTX4090", m=2**18, n=128, k=64).solve().solutions[0].cost
+    assert cost.time_us == pytest.approx(2 * (2**18 * (128 + 64) + 128 * 64) / 1008e3, rel=1e-4)
+
+
+@settings(max_examples=8)
+@given(
+    chip=st.sampled_from(["V100", "RTX2080Ti", "A100", "RTX4090"]),
+    dtype=st.sampled_from(["f16", "f32"]),
+    sizes=st.tuples(*[st.integers(1, 5000)] * 3),
+)
+def test_the_default_conventions_keep_the_cheapest_kernel(chip, dtype, sizes):
+    problem = {"chip": chip, "dtype": dtype, **dict(zip("mnk", sizes, strict=True))}
+    default, legal = (gemm(rules=rules, **problem).solve() for rules in ("default", "legal"))
+    assert default.status == legal.status == "optimal"
+    assert default.lower_bound == legal.lower_bound
+    assert gemm(**problem).verify(default.solutions[0].tiling).legal
+
+
+def test_ties_go_to_wide_accesses_and_deep_pipelines():
+    tiling = gemm(m=64, n=64, k=64).solve().solutions[0].tiling
+    assert (tiling["alignment_A"], tiling["alignment_B"], tiling["stages"]) == (8, 8, 6)
+    assert shape(tiling, "instruction") == (16, 8, 16)
+
+
+@pytest.mark.parametrize(
+    ("problem", "message"),
+    [
+        ({"lda": 1000}, "lda=1000 is less than the 1024"),
+        ({"element_A": "f17"}, "unknown data type 'f17'"),
+        ({"layout_A": "diagonal"}, "unknown layout"),
+        ({"dtype": "f16", "element_A": "f16"}, "give one of them"),
+        ({"trans_a": "maybe"}, "true or false"),
+    ],
+)
+def test_bad_problems_are_refused(problem, message):
+    with pytest.raises(tilesat.InputError, match=message):
+        gemm(**problem)
