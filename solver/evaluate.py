@@ -67,7 +67,11 @@ class Evaluator:
 
 
 def _function(node: Node) -> Callable[..., Any]:
-    return (lambda value: np.isin(value, node.table)) if node.op is Op.MEMBER else _ON_ARRAYS[node.op]
+    if node.op is not Op.MEMBER:
+        return _ON_ARRAYS[node.op]
+    if node.table.dtype == object:  # `np.isin` would compare every pair of long integers
+        return lambda value: np.searchsorted(node.table, value, "right") > np.searchsorted(node.table, value)
+    return lambda value: np.isin(value, node.table)
 
 
 def _argument_types(node: Node) -> list[Any]:
