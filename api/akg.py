@@ -16,7 +16,7 @@ from tilesat.loading import operator
 from tilesat.models.operator import Instance
 from tilesat.schemas.akg_results import EntryFinding, Finding, RepositoryFindings, Standing
 from tilesat.schemas.errors import InputError
-from tilesat.schemas.results import Tiling, Verdict, Violation
+from tilesat.schemas.results import Verdict, Violation
 from tilesat.solver import DEFAULT_SECONDS, progress, repair
 from tilesat.solver.judge import Judge
 from tilesat.solver.optimize import Clock
@@ -36,10 +36,13 @@ def dim(space: Space, tiling: Mapping[str, Any]) -> str:
     return write_dim(_instance(space), _whole(space, tiling))
 
 
-def check(space: Space, tiling: Mapping[str, Any], *, time_limit: float = DEFAULT_SECONDS) -> Finding:
+def check(
+    space: Space, tiling: Mapping[str, Any], *, nearest: bool = True, time_limit: float = DEFAULT_SECONDS
+) -> Finding:
     """Normalises and judges attrs, or a tiling given field by field.
 
     Missing fields are solved for, within AKG's space if that can be done, so that no verdict is owed to their choice.
+    With `nearest` false, no better tiling is looked for.
     """
     instance, given = _instance(space), space.codes(tiling)
     if space.narrowing:
@@ -54,8 +57,8 @@ def check(space: Space, tiling: Mapping[str, Any], *, time_limit: float = DEFAUL
     normalised = _changes(instance, read)
     standing = _standing(verdict, excluding, normalised)
     reasons = verdict.violations or excluding
-    can_move = not verdict.legal or (excluding and searched is model)
-    nearest = repair.nearest(model, model.rules(None if verdict.legal else "legal"), given, clock) if can_move else None
+    can_move = nearest and (not verdict.legal or (excluding and searched is model))
+    moved = repair.nearest(model, model.rules(None if verdict.legal else "legal"), given, clock) if can_move else None
     return Finding(
         **verdict.model_dump(include={"op", "chip", "problem", "tiling", "usage", "cost"}),
         verdict=standing,
@@ -66,8 +69,8 @@ def check(space: Space, tiling: Mapping[str, Any], *, time_limit: float = DEFAUL
         completed=completed,
         attrs=_rewritten(instance, read, row) if verdict.legal else None,
         dim=write_dim(instance, row) if verdict.legal else None,
-        nearest=nearest and Judge(model, nearest).tiling(),
-        nearest_attrs=nearest and _rewritten(instance, read, nearest),
+        nearest=Judge(model, moved).tiling() if moved else None,
+        nearest_attrs=_rewritten(instance, read, moved) if moved else None,
         notes=verdict.notes + [_DILATION_NOTE] * (searched is not model),
     )
 
@@ -96,7 +99,7 @@ def _standing(verdict: Verdict, excluding: list[Violation], normalised: Mapping[
     return Standing.OUTSIDE if excluding else Standing.NORMALISED if normalised else Standing.LISTED
 
 
-def _rewritten(instance: Instance, read: Attrs, row: Tiling | Mapping[str, int]) -> dict[str, Any]:
+def _rewritten(instance: Instance, read: Attrs, row: Mapping[str, int]) -> dict[str, Any]:
     """The row's attrs and the other options given. A switch that was not given keeps the compiler's default."""
     unset = set(getattr(instance.problem, "tuning_attrs", ())) - read.tiling.keys()
     written = {key: value for key, value in write_attrs(instance, row).items() if key not in unset}

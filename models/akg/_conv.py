@@ -74,9 +74,8 @@ def choose_l0(model: Model, axis: str, values: range) -> Expr:
 
 
 def image_rules(model: Model, image: Image) -> None:
-    cuts = (image.height, image.width)
-    has_output = all(cut.axis.window <= cut.axis.padded for cut in cuts)
-    require_of_problem(model, "window", has_output, "the dilated filter fits the padded input")
+    cuts = [cut for cut in (image.height, image.width) if cut.axis.window <= cut.axis.padded]  # those with an output
+    require_of_problem(model, "window", len(cuts) == 2, "the dilated filter fits the padded input", gate=True)
     heads = all_of(cut.outputs * cut.axis.stride >= cut.axis.before for cut in cuts)
     model.require("one-head", heads, KERNEL, "only the first tile meets the leading pad")
     tails = all_of(_last_tile_alone_is_padded(cut) for cut in cuts)
@@ -100,9 +99,9 @@ def gradient_rules(model: Model, p: ConvProblem) -> None:
     require_of_problem(model, "no-dilation", p.dilation == (1, 1), "this kernel takes no dilation")
 
 
-def require_of_problem(model: Model, name: str, holds: bool, why: str) -> None:
+def require_of_problem(model: Model, name: str, holds: bool, why: str, *, gate: bool = False) -> None:
     """A rule that no tiling can change. Every answer says so when it fails."""
-    model.require(name, holds, KERNEL, why)
+    model.require(name, holds, KERNEL, why, gate=gate)
     if not holds:
         model.notes.append(f"No tiling is legal, by the rule {name}: {why}.")
 

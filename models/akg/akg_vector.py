@@ -1,6 +1,7 @@
 """Any other kernel of AKG, from the tables that its compiler reports."""
 
 import math
+import operator
 from collections.abc import Sequence
 
 from tilesat.models.akg._cube import LOAD
@@ -8,7 +9,8 @@ from tilesat.models.akg._rules import CHIP, declare_akg_set, require_domains
 from tilesat.models.operator import Operator
 from tilesat.schemas.akg_tables import TuningTables
 from tilesat.schemas.chips import Chip
-from tilesat.solver.expr import Expr, Value, align_up, all_of, any_of, ceil_div, divides, row_of
+from tilesat.solver.domain import MAX_VALUE
+from tilesat.solver.expr import Expr, Value, align_up, all_of, any_of, ceil_div, divides, one_of, row_of
 from tilesat.solver.model import HARDWARE, KERNEL, Model
 
 MAX_THREADS = 1024
@@ -62,13 +64,36 @@ def _limits(prefix: str, ranges: Sequence[tuple[int, int]], mods: Sequence[tuple
 def _choose_tiles(model: Model, p: TuningTables, outer: Limits, inner: Limits) -> tuple[list[Expr], list[Expr]]:
     """Each inner tile is chosen right after its outer one, so that counting need not remember the outer tiles."""
     tiles, inner_tiles = [], []
+    picked = _choose_candidate(model, p.tuning_space) if p.tuning_space else None
     for axis, (name, limits) in enumerate(outer.items()):
-        values = _tiles(*limits) if p.tuning_space is None else {row[axis] for row in p.tuning_space} or [limits[0]]
-        place = "axis {1} of band {0}".format(*p.index[axis])
-        tiles.append(model.choose(name, values, f"the outer tile of {place}"))
+        place = "tile of axis {1} of band {0}".format(*p.index[axis])
+        doc = f"the outer {place}"
+        tiles.append(model.derive(name, picked[axis], doc) if picked else model.choose(name, _tiles(*limits), doc))
         if limits_inside := inner.get(f"inner_{axis}"):
-            inner_tiles.append(model.choose(f"inner_{axis}", _tiles(*limits_inside), f"the inner tile of {place}"))
+            inner_tiles.append(model.choose(f"inner_{axis}", _tiles(*limits_inside), f"the inner {place}"))
     return tiles, inner_tiles
+
+
+def _choose_candidate(model: Model, rows: Sequence[tuple[int, ...]]) -> list[Value]:
+    """The tiles of a row that one variable picks, so that the work grows with the candidates and not with the ranges.
+
+    The variable holds the tiles as its digits. If they are too many for that, it holds the row's number.
+    """
+    bases, doc = [max(column) for column in zip(*rows, strict=True)], "picks a row of tuning_space"
+    if math.prod(bases) > MAX_VALUE:
+        distinct = sorted(set(rows))
+        number = model.choose("candidate", range(len(distinct)), doc, hidden=True)
+        return [_entry(column, number) for column in zip(*distinct, strict=True)]
+    units = [math.prod(bases[axis + 1 :]) for axis in range(len(bases))]
+    packed = [sum(map(operator.mul, row, units)) - sum(units) for row in rows]
+    candidate = model.choose("candidate", packed, doc, hidden=True)
+    return [candidate // unit % base + 1 for unit, base in zip(units, bases, strict=True)]
+
+
+def _entry(column: Sequence[int], number: Expr) -> Value:
+    """`column[number]`, put together bit by bit."""
+    bits = [1 << shift for shift in range(max(column).bit_length())]
+    return sum(bit * one_of(number, [row for row, entry in enumerate(column) if entry & bit]) for bit in bits)
 
 
 def _tiles(low: int, high: int, mod: int) -> Sequence[int]:
