@@ -21,6 +21,7 @@ nav:
       - matmul.md
       - models.md
       - keys.md
+      - conv3d.md
   - Reference:
       - proofs.md
       - limits.md

@@ -15,7 +15,6 @@ from tilesat.solver.expr import ceil_div
 from tilesat.solver.fields import Field
 
 _STRIDES, _DILATIONS = ("stride_d", "stride_h", "stride_w"), ("dilation_d", "dilation_h", "dilation_w")
-_BACK_PADS = tuple(f"backprop_pad_{side}" for side in "htudlr")
 _BYTES = ("a_dtype_bytes", "b_dtype_bytes")
 _DTYPE_CODES = {"0": DataType.FLOAT32, "1": DataType.FLOAT16, "27": DataType.BFLOAT16}  # of ge::DataType
 _OWN = ("dtype", "hf32", "output_padding")  # tilesat's names, for what a RunInfo leaves open
@@ -31,7 +30,7 @@ class Kind:
     kernel: tuple[str, ...]
     pads: tuple[str, ...]
     merged: tuple[str, ...]  # groups, and the blocks of x and of dy in each
-    hf32: str
+    hf32: tuple[str, ...]
     derived: tuple[str, ...]  # further members that follow from the shapes
     unread: tuple[str, ...]  # results of a tiling, and members that have no bearing on one
 
@@ -42,33 +41,26 @@ class Kind:
     @property
     def numbers(self) -> tuple[str, ...]:
         shapes = *self.x_shape, *self.dy_shape, *self.kernel, *_STRIDES, *self.pads, *_DILATIONS
-        return *shapes, "groups", *self.merged, *self.derived, self.hf32, *_BYTES, "core_num"
+        return *shapes, "groups", *self.merged, *self.derived, *self.hf32, *_BYTES, "core_num"
 
 
-FILTER = Kind(
-    for_filter=True,
-    x_shape=("batch", "ci", "di", "hi", "wi"),
-    dy_shape=("co", "dout", "ho", "wo"),
-    kernel=("kd", "kh", "kw"),
-    pads=tuple(f"pad_{side}" for side in "fbudlr"),
-    merged=("real_g", "cin1_g", "cout1_g"),
-    hf32="hf32Flag",
-    derived=("ci1", "m0", "k0", "n0"),
-    unread=("bl1_bound", "batch_dout_single_core", "mag_factor"),
-)
-INPUT = Kind(
-    for_filter=False,
-    x_shape=("batch_n", "dedx_cin", "dedx_d", "dedx_h", "dedx_w"),
-    dy_shape=("dedy_cout", "dedy_d", "dedy_h", "dedy_w"),
-    kernel=("kernel_d", "kernel_h", "kernel_w"),
-    pads=tuple(f"pad_{side}" for side in "htudlr"),
-    merged=("real_g", "dedx_cin1_g", "dedy_cout1_g"),
-    hf32="hf32_flag",
-    derived=("dedx_cin1", "dedy_cout1", *_BACK_PADS),
-    unread=(
-        *("initOutputFlag", "enlarge", "dedx_cin_g", "dedy_cout_g", "enRelu", "quantMode", "offsetX", "fixedShiftVal"),
-        *("outBackpropFormat", "filterFormat", "yFormat"),
+_MEMBERS = {  # of the filter gradient's RunInfo, and of the input gradient's
+    "x_shape": ("batch ci di hi wi", "batch_n dedx_cin dedx_d dedx_h dedx_w"),
+    "dy_shape": ("co dout ho wo", "dedy_cout dedy_d dedy_h dedy_w"),
+    "kernel": ("kd kh kw", "kernel_d kernel_h kernel_w"),
+    "pads": ("pad_f pad_b pad_u pad_d pad_l pad_r", "pad_h pad_t pad_u pad_d pad_l pad_r"),
+    "merged": ("real_g cin1_g cout1_g", "real_g dedx_cin1_g dedy_cout1_g"),
+    "hf32": ("hf32Flag", "hf32_flag"),
+    "derived": ("ci1 m0 k0 n0", "dedx_cin1 dedy_cout1 " + " ".join(f"backprop_pad_{side}" for side in "htudlr")),
+    "unread": (
+        "bl1_bound batch_dout_single_core mag_factor",
+        "initOutputFlag enlarge dedx_cin_g dedy_cout_g enRelu quantMode offsetX fixedShiftVal "
+        "outBackpropFormat filterFormat yFormat",
     ),
+}
+FILTER, INPUT = (
+    Kind(for_filter, **{role: tuple(names[column].split()) for role, names in _MEMBERS.items()})
+    for column, for_filter in enumerate((True, False))
 )
 
 
@@ -98,7 +90,7 @@ def write_run_info(kind: Kind, p: Conv3dProblem) -> dict[str, int]:
         (("groups", *kind.merged), (p.groups, g.groups, g.ci1, g.co1)),
         (kind.derived, (ci1, 16, g.c0, 16) if kind.for_filter else for_input),
         ((*_BYTES, "c_dtype_bytes"), (g.element, g.element, 4 if kind.for_filter else g.element)),
-        ((kind.hf32,), (int(p.hf32 and g.element == 4),)),
+        (kind.hf32, (int(p.hf32 and g.element == 4),)),
     ]
     info = {name: value for names, values in members for name, value in zip(names, values, strict=True)}
     return info if kind.for_filter else info | {"initOutputFlag": int(_leaves_gaps(g))}
@@ -140,7 +132,7 @@ def _problem(kind: Kind, info: Mapping[str, int], dtype: DataType) -> dict[str, 
         "dilation": [info.get(name, 1) for name in _DILATIONS],
         "groups": groups,
         "dtype": dtype,
-        "hf32": bool(info.get(kind.hf32)),
+        "hf32": any(map(info.get, kind.hf32)),
         "core_num": info.get("core_num") or None,
     }
 

@@ -136,6 +136,21 @@ def conventions(s, chip, t):
     }
 
 
+def in_default(s, t):
+    pair = 16 // s.c0
+    if not s.dw:
+        near = (t.m_l0 - t.Ms < cdiv(s.W, 16)) & (t.n_l0 <= t.Ns) & (t.k_l0 <= up(s.co1, pair) * s.KK)
+        near &= (t.k_al1 - t.k_bl1 < s.co1) & (t.k_bl1 - pair * t.k_al1 < s.co1)
+        return dims_in_range(s, t) & near & (np.minimum(t.k_al1, t.k_bl1) - pair * cdiv(t.k_l0, s.KK) < s.co1)
+    axes = [(s.N, t.batch_dim), (s.co1 // pair, t.m_dim), (s.Ho, t.k_dim)]
+    axes += [(s.ci1 * s.Kd, t.n_dim)] * (s.G == 1 and s.dd == 1)
+    fewest = np.logical_and.reduce([cdiv(extent, cdiv(extent, cores)) == cores for extent, cores in axes])
+    near = (t.m_l0 <= t.Ms) & (t.m_al1 <= t.mi) & (pair * t.n_l0 <= up(t.Cs, pair) * s.KK)
+    near &= ((t.n_bl1 - t.ni) * t.n_l0 * pair < 2 * s.KK) & (t.k_al1 - t.k_bl1 < t.Ks)
+    past = np.maximum(t.k_l0 - up(t.Ks, pair), t.k_bl1 - up(t.Ks, np.minimum(t.k_al1, up(t.Ks, t.k_l0))))
+    return dims_in_range(s, t) & fewest & near & (past * s.c0 < s.Wo)
+
+
 def cycles(s, t):
     steps, kept = t.mi * t.ki * t.ni, 0
     if s.dw:

@@ -21,7 +21,7 @@ def input_gradient(name: str, p: Conv3dInputProblem, chip: Chip) -> Model:
     _rules(model, g, t)
     _vendor_conventions(model, g, chip, t, gemm)
     _own_conventions(model, g, t, gemm)
-    shared.declare_rule_sets(model, harmless=["dims-in-range"], own=["tile-near-core", "k-near-core"])
+    shared.declare_rule_sets(model, own=["tile-near-core", "k-near-core"], host_edit="k-l0-host")
     price(model, g, t, gemm, _traffic(model, g, t, gemm))
     return model
 
@@ -95,11 +95,11 @@ def _vendor_conventions(model: Model, g: Geometry, chip: Chip, t: Tiling, gemm: 
     extents = g.batch, g.d.size, g.groups, g.h.size, g.ci1
     shared.suggest_core_use(model, chip, 60, [shared.busy_counts(extent, chip) for extent in extents])
     host_k: Value = 1
-    for k in (min(g.h.kernel, g.w.kernel), max(g.h.kernel, g.w.kernel), g.kk):
+    for k in sorted({g.h.kernel, g.w.kernel, g.kk}):
         tiles = (t.m_l0 * k, chip.l0a), (t.n_l0 * (k + _transposing_room(g)), chip.l0b)
         host_k = select(all_of(size <= room // (L0_COPIES * FRACTAL_BYTES) for size, room in tiles), k, host_k)
     why = "the vendor's host code replaces k_l0 by the first of Kh*Kw, max(Kh, Kw), min(Kh, Kw) and 1 that fits L0"
-    model.require("k-l0-host", t.k_l0 == host_k, CONVENTION, why)
+    model.require("k-l0-host", t.k_l0 == model.define("host_k_l0", host_k), CONVENTION, why)
 
 
 def _own_conventions(model: Model, g: Geometry, t: Tiling, gemm: Gemm) -> None:

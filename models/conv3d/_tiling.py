@@ -16,6 +16,7 @@ FIELDS = (
 )
 MAX_START = 2**16 - 1  # of a windowed load
 L0_COPIES = 2
+EXAMPLE = {"x_shape": [8, 64, 16, 56, 56], "filter_shape": [128, 64, 3, 3, 3], "pad": 1, "dtype": "float32"}
 _L1_RESERVE = 128
 _MODELLED_ARCH = 2201
 
@@ -24,24 +25,24 @@ Choices = Mapping[str, tuple[int, str]]  # for each field, the largest value to 
 
 @dataclass(frozen=True, eq=False)
 class Tiling:
-    """The grid comes first, because what one core has to do bounds every other field."""
+    """In the order that keeps counting quick: a core's share before the tiles that it bounds, and B before A."""
 
     batch_dim: Expr
     d_dim: Expr
     group_dim: Expr
-    m_dim: Expr
-    n_dim: Expr
     k_dim: Expr
-    m_l0: Expr
+    n_dim: Expr
     n_l0: Expr
-    db_l0c: Expr
+    n_bl1: Expr
+    m_dim: Expr
     k_l0: Expr
-    db_al1: Expr
-    k_al1: Expr
-    m_al1: Expr
+    m_l0: Expr
+    db_l0c: Expr
     db_bl1: Expr
     k_bl1: Expr
-    n_bl1: Expr
+    k_al1: Expr
+    db_al1: Expr
+    m_al1: Expr
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,6 +87,8 @@ def choose_tiling(model: Model, chip: Chip, own: Choices) -> Tiling:
     chosen = {}
     for name in Tiling.__dataclass_fields__:
         most, meaning = choices[name]
+        if name in ("k_al1", "k_bl1"):  # `verify` must be able to complete any k_l0 that fits L0
+            most = max(most, 2 * room["k_l0"])
         last = min(most, max(room.get(name, most), 2))  # float32 may need 2, and then a capacity says why it cannot
         chosen[name] = model.choose(name, range(1, last + 1), meaning)
     model.show_fields(FIELDS)
@@ -158,8 +161,10 @@ def busy_counts(extent: int, chip: Chip) -> list[int]:
     return [cores for cores in range(1, min(extent, chip.cube_cores) + 1) if every_core_works(extent, cores)]
 
 
-def declare_rule_sets(model: Model, harmless: Collection[str], own: Collection[str]) -> None:
-    """`harmless` are the vendor's conventions that never cut off a cheaper tiling, and `own` are ours."""
+def declare_rule_sets(model: Model, own: Collection[str], host_edit: str) -> None:
+    """`own` are the conventions that are not the vendor's. Its host code enforces `host_edit` on any tiling."""
     vendor = [rule.name for rule in model.rules() if rule.kind == CONVENTION and rule.name not in own]
-    model.rule_set("default", adds=[*harmless, *own])
+    # None of the vendor's other conventions is known to keep the cheapest tiling.
+    model.rule_set("default", adds=["dims-in-range", *own])
+    model.rule_set("host", adds=["dims-in-range", "l1-reserve", host_edit])
     model.rule_set("vendor", adds=vendor)

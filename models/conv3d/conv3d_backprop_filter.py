@@ -31,7 +31,7 @@ def conv3d_backprop_filter(p: Conv3dProblem, chip: Chip) -> Model:
     _rules(model, g, t, gemm)
     _vendor_conventions(model, g, chip, t, gemm)
     _own_conventions(model, g, t, gemm)
-    shared.declare_rule_sets(model, harmless=["dims-in-range"], own=["no-spare-core", "tile-near-core", "k-near-core"])
+    shared.declare_rule_sets(model, own=["no-spare-core", "tile-near-core", "k-near-core"], host_edit="db-useful")
     price(model, g, t, gemm, _traffic(model, t, gemm))
     return model
 
@@ -170,10 +170,4 @@ def _traffic(model: Model, t: Tiling, gemm: Gemm) -> Traffic:
     )
 
 
-OPERATOR = Operator(
-    NAME,
-    conv3d_backprop_filter,
-    Conv3dProblem,
-    example={"x_shape": [8, 64, 16, 56, 56], "filter_shape": [128, 64, 3, 3, 3], "pad": 1, "dtype": "float32"},
-    family="conv3d",
-)
+OPERATOR = Operator(NAME, conv3d_backprop_filter, Conv3dProblem, example=shared.EXAMPLE, family="conv3d")

@@ -1,6 +1,7 @@
 """The input gradient of a 3D convolution."""
 
 from tilesat.models.conv3d._input import input_gradient
+from tilesat.models.conv3d._tiling import EXAMPLE
 from tilesat.models.operator import Operator
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.conv3d import Conv3dInputProblem
@@ -20,10 +21,4 @@ def conv3d_backprop_input(p: Conv3dInputProblem, chip: Chip) -> Model:
     return input_gradient(NAME, p, chip)
 
 
-OPERATOR = Operator(
-    NAME,
-    conv3d_backprop_input,
-    Conv3dInputProblem,
-    example={"x_shape": [8, 64, 16, 56, 56], "filter_shape": [128, 64, 3, 3, 3], "pad": 1, "dtype": "float32"},
-    family="conv3d",
-)
+OPERATOR = Operator(NAME, conv3d_backprop_input, Conv3dInputProblem, example=EXAMPLE, family="conv3d")

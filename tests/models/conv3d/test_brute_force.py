@@ -48,7 +48,9 @@ def check_against_brute_force(op, problem, chip):
     s = oracle.shape(op, problem)
     columns = oracle.legal_tilings(s, chip, most | {name: 2 for name in TILE if name.startswith("db_")})
     t = oracle.derive(s, columns)
-    assert spaces["legal"].count() == np.logical_and.reduce([columns[name] <= searched[name] for name in most]).sum()
+    in_range = np.logical_and.reduce([columns[name] <= searched[name] for name in most])
+    assert spaces["legal"].count() == in_range.sum()
+    assert spaces["default"].count() == (in_range & oracle.in_default(s, t)).sum()
     assert spaces["vendor"].count() == vendor_count(s, chip, t)
     for rules in ("default", "legal"):
         result = spaces[rules].solve()
@@ -92,6 +94,27 @@ def test_default_and_legal_have_the_same_optimum_on_a_real_chip(case):
     results = [tilesat.space(op, rules=rules, **problem).solve() for rules in ("default", "legal")]
     assert [result.status for result in results] == ["optimal"] * 2
     assert results[0].lower_bound == results[1].lower_bound
+
+
+@pytest.mark.parametrize(
+    ("convention", "shapes", "rest"),
+    [
+        (
+            "k-in-core",
+            {"x_shape": "1,64,17,325,11", "filter_shape": "64,64,2,2,5"},
+            {"stride": "3,2,3", "pad": "0,0,1", "dilation": "2,1,2"},
+        ),
+        (
+            "tile-in-core",
+            {"x_shape": "5,40,20,16,757", "filter_shape": "40,20,3,1,3"},
+            {"stride": "3,1,1", "pad": "1,1,2", "dilation": 5, "groups": 2, "dtype": "fp32"},
+        ),
+    ],
+)
+def test_the_cheapest_tiling_may_pass_a_cores_share(convention, shapes, rest):
+    space = tilesat.space(FILTER, **shapes, **rest)
+    [inside] = [rule.condition for rule in space.model.rules() if rule.name == convention]
+    assert space.solve().lower_bound < 0.96 * space.where(inside).solve().lower_bound
 
 
 @pytest.mark.parametrize("op", [FILTER, INPUT])

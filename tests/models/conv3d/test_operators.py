@@ -81,6 +81,20 @@ def test_a_field_out_of_range_breaks_only_the_domain_rule(op, fault):
     assert [found.rule for found in verdict.violations] == ["domain"]
 
 
+@pytest.mark.parametrize(("op", "edit"), [(FILTER, "db-useful"), (INPUT, "k-l0-host")])
+def test_the_host_rule_set_gives_a_tiling_that_the_vendors_host_code_keeps(op, edit):
+    def warnings(rules):
+        space = tilesat.space(op, rules=rules, x_shape=[2, 256, 4, 7, 7], filter_shape=[256, 256, 1, 1, 1])
+        return {found.rule for found in space.verify(space.solve().solutions[0].tiling).warnings}
+
+    assert edit in warnings("default") - warnings("host")
+
+
+@pytest.mark.parametrize("op", [FILTER, INPUT])
+def test_a_tile_far_larger_than_the_problem_can_be_completed(op):
+    assert tilesat.space(op, x_shape=[1] * 5, filter_shape=[1] * 5).verify({"k_l0": 63}).legal
+
+
 def test_an_illegal_tiling_is_repaired():
     verdict = tilesat.space(INPUT, **LAYER).verify(ONES | {"k_dim": 2})
     assert ([found.rule for found in verdict.violations], verdict.repair.tiling) == (["no-k-split"], ONES)
