@@ -1,8 +1,10 @@
 """The public names. Each is imported on first use, so that a command pays only for the libraries that it needs."""
 
 from . import akg as akg
+from .banks import write_bank as write_bank
 from .batches import Batch as Batch
 from .batches import batch as batch
+from .calibrations import calibrate as calibrate
 from .checkers import pruner as pruner
 from .chips import chip as chip
 from .chips import chip_names as chip_names
@@ -21,9 +23,9 @@ from .loading import operator as operator
 from .loading import operators as operators
 from .loading import space as space
 from .models.operator import Operator as Operator
+from .overflows import overflow as overflow
 from .proofs import prove as prove
 from .reports import report as report
-from .overflows import overflow as overflow
 from .schemas.base import Schema as Schema
 from .schemas.base import Size as Size
 from .schemas.chips import Chip as Chip
@@ -56,6 +58,8 @@ from .solver.model import HARDWARE as HARDWARE
 from .solver.model import KERNEL as KERNEL
 from .solver.model import Model as Model
 from .spaces import Space as Space
+from .tuning import Tuner as Tuner
+from .tuning import tune as tune
 from .tuning_spaces import TuningSpace as TuningSpace
 from .tuning_spaces import tuning_space as tuning_space
 from .verdicts import Verdicts as Verdicts

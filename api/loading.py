@@ -6,20 +6,31 @@ from pathlib import Path
 from typing import Any
 
 from tilesat.chips import ChipChoice, find_chip
+from tilesat.formats.calibration import read_calibration
 from tilesat.formats.dialects import dialect_of
 from tilesat.formats.files import StrPath
 from tilesat.models import registry
+from tilesat.models.calibrated import calibrated
 from tilesat.models.operator import Instance, Operator
+from tilesat.portable import also_on
 from tilesat.schemas.base import fold
+from tilesat.schemas.calibration import Calibration
 from tilesat.schemas.errors import InputError
 from tilesat.solver.model import Model
 from tilesat.spaces import Space
 
 OperatorChoice = Operator | StrPath
+CalibrationChoice = Calibration | StrPath
 
 
 def space(
-    op: OperatorChoice | Model, /, *, chip: ChipChoice | None = None, rules: str = "default", **problem: Any
+    op: OperatorChoice | Model,
+    /,
+    *,
+    chip: ChipChoice | list[ChipChoice] | None = None,
+    rules: str = "default",
+    calibration: CalibrationChoice | None = None,
+    **problem: Any,
 ) -> Space:
     """The tilings of one problem.
 
@@ -29,16 +40,22 @@ def space(
         An operator's name, the path of its file, or a `Model` of your own.
     chip
         A name, the path of a platform file, or the result of `tilesat.chip`. Each operator has a default.
+        With a list, a tiling must be legal on every chip, and its cost is that on the first.
     rules
         The rule set, which chooses the search conventions.
+    calibration
+        The file that `calibrate` wrote, or its content. The cost then takes its constants from there.
     problem
         The problem's fields, which `describe` lists.
     """
     if isinstance(op, Model):
         if problem or chip:
             raise InputError("a Model already holds its problem and its capacities; give neither a problem nor a chip")
+        if calibration:
+            raise InputError("a calibration belongs to an operator; on a Model, call set_constant")
         return Space(op, rules)
-    return Space(instantiate(operator(op), problem, chip), rules)
+    first, *others = chip if isinstance(chip, list | tuple) and chip else [chip or None]
+    return Space(instantiate(also_on(operator(op, calibration), others), problem, first), rules)
 
 
 def operators() -> list[str]:
@@ -46,8 +63,11 @@ def operators() -> list[str]:
     return sorted(registry.modules())
 
 
-def operator(choice: OperatorChoice) -> Operator:
-    """A built-in operator by name, or the operator of a file."""
+def operator(choice: OperatorChoice, calibration: CalibrationChoice | None = None) -> Operator:
+    """A built-in operator by name, or the operator of a file, with the constants of any calibration."""
+    if calibration is not None:
+        fit = calibration if isinstance(calibration, Calibration) else read_calibration(calibration)
+        return calibrated(operator(choice), fit)
     if isinstance(choice, Operator):
         return choice
     path = Path(choice)

@@ -1,19 +1,21 @@
 """`Space`: the tilings of one problem, and every question that can be asked of them."""
 
 import copy
+import dataclasses
 import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import numpy as np
 
+from tilesat.alternatives import best_of, compared
 from tilesat.formats.dialects import dialect_of
 from tilesat.formats.files import StrPath
 from tilesat.models.operator import DeadEnd, Instance, Operator
 from tilesat.schemas.base import resolve_keys, resolve_name
 from tilesat.schemas.errors import InputError, LimitError
-from tilesat.schemas.results import RuleKind, Solution, SolveResult, Status, Tiling, Verdict
+from tilesat.schemas.results import RuleKind, Solution, SolveResult, Status, Tiling, Variant, Verdict
 from tilesat.solver import DEFAULT_SECONDS, explain, progress, repair
 from tilesat.solver.expr import Expr, Value
 from tilesat.solver.judge import Judge, with_assumed
@@ -26,6 +28,7 @@ from tilesat.solver.rows import Rows
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tilesat.schemas.kernel_results import MaximalResult, OffsetsResult
     from tilesat.verdicts import Verdicts
 
 ListingEngine = Literal["diagram", "cp-sat"]
@@ -75,14 +78,34 @@ class Space:
     def _narrowed(self, rule: Rule) -> Self:
         space = copy.copy(self)
         space.__dict__.pop("_rows", None)
+        space.__dict__.pop("alternatives", None)
         space.narrowing = (*self.narrowing, rule)
         return space
+
+    @functools.cached_property
+    def alternatives(self) -> list[tuple[Variant, "Space"]]:
+        """For a problem that leaves a choice open, as `kernel=any` does: each way to settle it, and its space."""
+        op, problem, chip = self.operator, self.instance.problem, self.instance.chip
+        found = []
+        for variant in op.alternatives(problem) if op.alternatives else ():
+            settled = op.problem.parse(problem.model_dump() | variant, f"problem of {op.name}")
+            space = Space(Instance(op, settled, chip, op.build(settled, chip)), self.rules)
+            space.narrowing = self.narrowing
+            found.append((variant, space))
+        return found
+
+    def check_settled(self) -> None:
+        """Refuses a problem with alternatives, for the questions that need one model."""
+        if self.alternatives:
+            choices = [" ".join(f"{name}={value}" for name, value in v.items()) for v, _ in self.alternatives]
+            raise InputError(f"only solve and tune compare alternatives; here give one of: {', '.join(choices)}")
 
     def question(self, keys: Sequence[Value] = ()) -> Question:
         """The space as the engines take it."""
         return Question(self._searched, self._searched_rules(), keys)
 
     def _searched_rules(self) -> list[Rule]:
+        self.check_settled()
         return [*self._searched.rules(self.rules), *self.narrowing]
 
     @functools.cached_property
@@ -149,14 +172,40 @@ class Space:
 
         return write_table(path, self.schema, self.batches(start=start, limit=limit, engine=engine))
 
-    def solve(self, top: int = 1, time_limit: float = DEFAULT_SECONDS, engine: Engine = "auto") -> SolveResult:
-        """The `top` cheapest tilings. The status is `optimal` only with a proof that no other is cheaper."""
+    def solve(
+        self, top: int = 1, time_limit: float = DEFAULT_SECONDS, engine: Engine = "auto", *, baseline: bool = False
+    ) -> SolveResult:
+        """The `top` cheapest tilings. The status is `optimal` only with a proof that no other is cheaper.
+
+        With `baseline`, the result also holds the operator's usual tiling, if it has one.
+        """
         check_range("top", top, 1, MAX_TOP)
-        clock, model = new_clock(time_limit), self._searched
+        clock = new_clock(time_limit)
+        solvers = [(v, functools.partial(space.solve, top, engine=engine)) for v, space in self.alternatives]
+        result = best_of(solvers, top, clock) if solvers else self._solve(top, clock, engine)
+        usual = self.usual_tiling(clock) if baseline and result.solutions else None
+        return compared(result, *usual) if usual else result
+
+    def usual_tiling(self, clock: Clock) -> tuple[str, Solution] | None:
+        """The operator's baseline, by name, completed at least cost whatever `fix` and `where` say."""
+        variant, space = self.alternatives[0] if self.alternatives else ({}, self)
+        if self.operator.baseline is None:
+            return None
+        name, tiling = self.operator.baseline(space.instance.problem, space.instance.chip)
+        given = space.codes(tiling)
+        question = Question(space.model, space.model.rules(self.rules), space.model.objectives, given)
+        best = optimize(question, clock)
+        if not (best.proved and best.points):  # a poor completion would flatter our tiling
+            return None
+        solution = space._judge(question.codes(best.points[0]) | given).solution()
+        return name, solution.model_copy(update={"variant": variant})
+
+    def _solve(self, top: int, clock: Clock, engine: Engine) -> SolveResult:
+        model = self._searched
         chosen: Any = resolve_name("engine", engine, get_args(Engine))
         question = self.question(model.objectives)
         best = optimize(question, clock, top, chosen)
-        status = _STATUS[best.proved, bool(best.points)]
+        status = Status.of(best.proved, bool(best.points))
         conflict = explain.conflict(model, self._searched_rules(), clock, chosen) if status is Status.INFEASIBLE else []
         subject = self.subject()
         if omitted := [rule.name for rule in model.rules("legal") if rule.name in model.rule_sets[self.rules][1]]:
@@ -197,6 +246,7 @@ class Space:
     def verify_codes(
         self, given: dict[str, int], *, time_limit: float = DEFAULT_SECONDS, repair: bool = True
     ) -> Verdict:
+        self.check_settled()
         clock, rules = new_clock(time_limit), [*self.model.rules(), *self.narrowing]
         given = with_assumed(self.model, given)
         judge = self._judge(given if self.model.is_settled_by(given, rules) else self._complete(given, clock))
@@ -235,13 +285,40 @@ class Space:
         return self._nearest(with_assumed(self.model, self.codes(tiling)), new_clock(time_limit))
 
     def _nearest(self, given: dict[str, int], clock: Clock) -> Solution | None:
+        self.check_settled()
         codes = repair.nearest(self.model, [*self.model.rules("legal"), *self.narrowing], given, clock)
         return None if codes is None else self._judge(codes).solution()
 
     def emit(self, name: str, solutions: Sequence[Solution]) -> str:
         """The solutions as text to paste, such as `cpp`. `describe` lists the forms of each operator."""
+        for variant, space in self.alternatives:
+            if solutions and solutions[0].variant == variant:
+                return space.emit(name, solutions)
         emitters = dialect_of(self.operator).emitters(self.operator)
-        return emitters[resolve_name(f"output form of {self.operator.name}", name, emitters)](self.instance, solutions)
+        emitter = emitters[resolve_name(f"output form of {self.operator.name}", name, emitters)]
+        return emitter(dataclasses.replace(self.instance, asked_rules=self._searched_rules()), solutions)
+
+    def checker(self) -> Callable[[Mapping[str, Any]], bool]:
+        """A function that gives `verify(tiling).legal` in about a microsecond. Make it once, and call it often."""
+        from tilesat.checkers import checker
+
+        return checker(self)
+
+    def maximal(self, top: int = MAX_TOP, *, grow: Sequence[str] | None = None) -> "MaximalResult":
+        """The tilings in which no numeric field, or none of `grow`, can grow while the others stay. Cheapest first."""
+        from tilesat.memory_plans import maximal
+
+        check_range("top", top, 1, MAX_TOP)
+        return maximal(self, self._searched, top, grow)
+
+    def offsets(
+        self, tiling: Mapping[str, Any], *, align: int = 32, time_limit: float = DEFAULT_SECONDS
+    ) -> "OffsetsResult":
+        """An address for each buffer, with the least peak. Buffers that are never alive together share space."""
+        from tilesat.memory_plans import offsets
+
+        check_range("align", align, 1, 2**20)
+        return offsets(self, tiling, align, new_clock(time_limit))
 
     def _judge(self, codes: Mapping[str, int], model: Model | None = None) -> Judge:
         return Judge(model or self.model, codes, self.instance.chip and self.instance.chip.freq_mhz)
@@ -256,16 +333,9 @@ class Space:
             "rules": self.rules,
             "footprints": "estimated" if self.model.estimated else "exact",
             "calibrated": self.model.calibrated,
+            "cost_error": self.model.error,
             "notes": list(self.model.notes),
         }
-
-
-_STATUS = {
-    (True, True): Status.OPTIMAL,
-    (True, False): Status.INFEASIBLE,
-    (False, True): Status.FEASIBLE,
-    (False, False): Status.UNKNOWN,
-}
 
 
 def new_clock(seconds: float) -> Clock:

@@ -116,6 +116,7 @@ class Verdicts:
 
     def _judge(self, space: Space, rows: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
         """Records the verdicts on rows that give the same fields."""
+        space.check_settled()
         rules = [*space.model.rules(), *space.narrowing]
         assumed = with_assumed(space.model, {})  # one that reads other fields is left to each row
         columns = {name: np.full(len(rows), code) for name, code in assumed.items()} | dict(columns)
@@ -225,11 +226,11 @@ def _verify_cases(op: Operator, cases: Sequence[Case], open_space: OpenSpace, se
         else:
             by_problem.setdefault(json.dumps([case.problem, case.chip, case.chip_figures], default=str), []).append(row)
     for rows in by_problem.values():
-        with _at(cases[rows[0]].place):
+        with at_place(cases[rows[0]].place):
             space = open_space(cases[rows[0]].problem, _own_chip(cases[rows[0]]))
         by_fields: dict[tuple[str, ...], list[tuple[int, ...]]] = {}
         for row in rows:
-            with _at(cases[row].place):
+            with at_place(cases[row].place):
                 codes = space.codes(cases[row].tiling)
             by_fields.setdefault(tuple(codes), []).append((row, *codes.values()))
         for names, entries in by_fields.items():
@@ -247,7 +248,7 @@ def _own_chip(case: Case) -> ChipChoice | None:
 
 
 @contextmanager
-def _at(place: str) -> Iterator[None]:
+def at_place(place: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:

@@ -8,7 +8,19 @@ from typing import Any
 from pydantic import BaseModel
 
 from tilesat.cli.progress import clear_progress
-from tilesat.schemas.results import Cost, Solution, SolveResult, Status, Subject, TableVerdict, Tiling, Usage, Verdict
+from tilesat.schemas.results import (
+    Alternative,
+    Baseline,
+    Cost,
+    Solution,
+    SolveResult,
+    Status,
+    Subject,
+    TableVerdict,
+    Tiling,
+    Usage,
+    Verdict,
+)
 
 _BAR_WIDTH = 20
 _MOST_COLUMNS = 6
@@ -57,7 +69,7 @@ def words(tiling: Tiling) -> str:
 
 
 def show_solve(result: SolveResult) -> None:
-    say(f"{_title(result)}: {_HEADLINES[result.status]}")
+    say(f"{title(result)}: {_HEADLINES[result.status]}")
     if result.status is Status.FEASIBLE and result.lower_bound is not None:
         say(f"No tiling takes fewer than {result.lower_bound:,} cycles.")
     if result.conflict:
@@ -65,13 +77,17 @@ def show_solve(result: SolveResult) -> None:
     for reason in result.reasons:
         say(f"  {reason.rule}: {reason.message}")
     if result.solutions:
-        _show_tilings(result.solutions)
+        _show_tilings(result.solutions, result.baseline)
         _show_figures(result.solutions[0].usage, result.solutions[0].cost)
+    if result.alternatives:
+        _show_alternatives(result.alternatives)
+    if result.baseline:
+        _show_baseline(result.baseline, result.cost_error)
     show_trust(result, bool(result.solutions and result.solutions[0].cost))
 
 
 def show_verdict(verdict: Verdict) -> None:
-    say(f"{_title(verdict)}: {'legal' if verdict.legal else 'illegal'}")
+    say(f"{title(verdict)}: {'legal' if verdict.legal else 'illegal'}")
     _show_violations(verdict)
     for warning in verdict.warnings:
         say(f"  warning: {warning.rule} ({warning.kind}): {warning.message}")
@@ -100,7 +116,7 @@ def show_table_verdict(summary: TableVerdict) -> None:
         say(f"\n{summary.illegal - len(summary.details):,} more are illegal; -o FILE or --json gives every row.")
 
 
-def _title(subject: Subject) -> str:
+def title(subject: Subject) -> str:
     return f"{subject.op} on {subject.chip}" if subject.chip else subject.op
 
 
@@ -124,16 +140,40 @@ def show_repair(verdict: Verdict, indent: str) -> None:
     say(f"{indent}  {words(tiling)}")
 
 
-def _show_tilings(solutions: Sequence[Solution]) -> None:
-    """A column per tiling, or for many a row each, with only the fields that differ."""
-    cells = [
-        {**s.tiling, **({"cycles": f"{s.cost.cycles:,}"} if s.cost and len(solutions) > 1 else {})} for s in solutions
+def _show_alternatives(alternatives: Sequence[Alternative]) -> None:
+    rows = [
+        (
+            words(found.variant),
+            found.status,
+            _time(found.solution.cost) if found.solution and found.solution.cost else "",
+            "unknown" if found.cost_error is None else f"{found.cost_error:.0%}",
+        )
+        for found in alternatives
     ]
+    print_table(["alternative", "status", "best cost", "usual error"], rows, right=[2, 3])
+    say()
+
+
+def _show_baseline(baseline: Baseline, error: float | None) -> None:
+    gain, name = baseline.gain, baseline.name[0].upper() + baseline.name[1:]
+    verdict = "within" if baseline.within_error else "beyond"
+    doubt = "and the cost's error is unknown" if error is None else f"which is {verdict} the cost's usual error"
+    ratio = f"{abs(gain):.1%} {'more' if gain > 0 else 'less'} than ours, {doubt}" if gain else "the same as ours"
+    say(f"{name}, completed by the solver, costs {ratio}.")
+
+
+def _show_tilings(solutions: Sequence[Solution], baseline: Baseline | None = None) -> None:
+    """A column per tiling, or for many a row each, with only the fields that differ."""
+    beside = [baseline.solution] if baseline else []
+    cells = [
+        {**s.variant, **s.tiling, **({"cycles": f"{s.cost.cycles:,}"} if s.cost and (solutions[1:] or beside) else {})}
+        for s in (*solutions, *beside)
+    ]
+    cells, usual = cells[: len(solutions)], cells[len(solutions) :]
     shown = cells if len(cells) <= _MOST_COLUMNS else cells[:1]
     titles = [f"#{rank}" for rank in range(1, len(shown) + 1)] if len(cells) > 1 else ["value"]
-    print_table(
-        ["field", *titles], [(name, *(c[name] for c in shown)) for name in cells[0]], right=range(1, len(shown) + 1)
-    )
+    columns = [(name, *(c[name] for c in (*shown, *usual))) for name in cells[0]]
+    print_table(["field", *titles, *["usual"] * len(usual)], columns, right=range(1, len(shown) + 2))
     if len(shown) < len(cells):
         differing = [name for name in cells[0] if name == "cycles" or any(c[name] != cells[0][name] for c in cells)]
         rows = [(f"#{rank}", *(c[name] for name in differing)) for rank, c in enumerate(cells, 1)]
@@ -169,6 +209,8 @@ def _time(cost: Cost) -> str:
 
 def show_trust(subject: Subject, has_cost: bool) -> None:
     fitted = "fitted to measurements" if subject.calibrated else "not calibrated on measurements"
+    if subject.cost_error is not None:
+        fitted += f" of such problems, and usually off by {subject.cost_error:.0%}"
     say(f"Footprints are {subject.footprints}." + (f" The cost is a model, {fitted}." if has_cost else ""))
     for note in subject.notes:
         say(note)

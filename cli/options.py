@@ -30,6 +30,10 @@ ProblemWords = Annotated[
 ]
 TimeLimit = Annotated[float, typer.Option("--time-limit", metavar="SECONDS", help="Stop searching after this long.")]
 Report = Annotated[str | None, typer.Option("--report", metavar="FILE.html", help="Also write the result as a page.")]
+Bank = Annotated[
+    str | None, typer.Option("--bank", metavar="FOLDER|FILE", help="Merge the best matmul tiling into a CANN bank.")
+]
+Replace = Annotated[bool, typer.Option("--replace", help="Overwrite the bank's own tiling of the same problem.")]
 CalibrationFile = Annotated[
     str | None, typer.Option("--calibration", metavar="FIT.json", help="Use the constants that `calibrate` fitted.")
 ]

@@ -16,7 +16,7 @@ from tilesat.solver.expr import align_up, ceil_div
 DTYPES = {0: "float32", 1: "float16", 2: "int8", 3: "int32", 27: "bfloat16"}
 FORMATS = {2: "ND", 29: "NZ"}
 KERNELS = {0: "plain", 1: "plain", 2: "k_serial", 3: "k_parallel", 4: "k_atomic"}  # by the last digit of tilingEnable
-_FILE_NAME = re.compile(r"(?P<chip>.+)_(?P<cores>\d{1,4})_AiCore_.+_runtime_kb")
+FILE_NAME = re.compile(r"(?P<chip>.+)_(?P<cores>\d{1,4})_AiCore_(?P<op>.+)_runtime_kb")
 
 
 class _Open(Schema):
@@ -74,7 +74,7 @@ class _Quantised(_Open):
 
 def read_bank(path: Path, rows: Iterable[Row]) -> list[Case]:
     """The entries as cases, for the chip that the file's name gives."""
-    named = _FILE_NAME.match(path.name)
+    named = FILE_NAME.match(path.name)
     chip, cores = (named["chip"], int(named["cores"])) if named else (None, None)
     figures = {"cube_cores": cores} if cores else {}  # a chip may be split between users
     return [replace(_case(place, row, chip, cores), chip_figures=figures) for place, row in rows]

@@ -99,13 +99,13 @@ def open_journal(path: StrPath) -> Iterator[Journal]:
 
 
 @contextlib.contextmanager
-def locked(target: Path) -> Iterator[None]:
+def locked(target: Path, wait_seconds: float = 0) -> Iterator[None]:
     """Keeps a second run from writing `target`. The system frees the lock when its holder dies."""
     import filelock
 
     marker = target.with_name(f".{target.name[:200]}.lock")
     try:
-        held = filelock.FileLock(marker).acquire(blocking=False)
+        held = filelock.FileLock(marker).acquire(timeout=wait_seconds)
     except filelock.Timeout:
         raise InputError(f"another run is writing {target}; wait for it, or choose another name") from None
     with held:

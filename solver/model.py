@@ -81,21 +81,26 @@ class Model:
         self.ignored: tuple[str, ...] = ()
         self.estimated = False
         self.calibrated = False
+        self.error: float | None = None  # of a calibrated cost: its median relative error on unseen problems
+        self.roofline: int | None = None  # the cycles at peak compute or bandwidth, which `calibrate` compares with
         self.notes: list[str] = []
         self._rules: dict[str, Rule] = {}
         self.rule_set("default")
         self.rule_set("legal")
 
-    def choose(self, name: str, values: Iterable[Any], doc: str = "", *, hidden: bool = False) -> Expr:
+    def choose(
+        self, name: str, values: Iterable[Any], doc: str = "", *, hidden: bool = False, as_given: bool = False
+    ) -> Expr:
         """Adds a variable over integers, booleans or words.
 
         Rows are listed, and ties broken, by the variables in the order chosen: smaller numbers first, words as given.
         A `hidden` variable is no field of the tiling, so the fields must determine it.
+        With `as_given`, numbers too are listed as given; floats and mixed values are held, like words, by position.
         """
         self._claim(name)
         if len(self.variables) == MAX_VARIABLES:
             raise InputError(f"a model may have at most {MAX_VARIABLES} variables")
-        self.variables[name] = variable = Field.chosen(name, values, doc)
+        self.variables[name] = variable = (Field.as_given if as_given else Field.chosen)(name, values, doc)
         if not hidden:
             self.fields[name] = variable
         return variable.expr
@@ -132,6 +137,11 @@ class Model:
         """Names a price in the cost."""
         self.constants[name] = value
         return self.define(name, value)
+
+    def set_constant(self, name: str, value: int) -> None:
+        """Changes a price."""
+        self.constants[resolve_name("constant", name, self.constants)] = value
+        self.formulas[resolve_name("constant", name, self.constants)] = term(value)
 
     def show_fields(self, names: Sequence[str], *, ignoring: Sequence[str] = ()) -> None:
         """Sets the order of the fields, and the further names that a given tiling may hold to no effect."""

@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from tilesat.cli.options import Report, Request, TimeLimit, with_request
+from tilesat.cli.options import Bank, Replace, Report, Request, TimeLimit, with_request
+from tilesat.cli.progress import clear_progress
 from tilesat.cli.status import Exit
 from tilesat.solver import DEFAULT_SECONDS
 
@@ -27,6 +28,8 @@ def solve(
         str, typer.Option("--engine", metavar="auto|branch-and-bound|cp-sat", help="Who searches.")
     ] = "auto",
     report: Report = None,
+    bank: Bank = None,
+    replace: Replace = False,
 ) -> Exit:
     """Find the cheapest tiling, with a proof."""
     from tilesat import reports
@@ -35,12 +38,24 @@ def solve(
     if report:
         reports.check_report(report)
     space = request.space()
-    result = space.solve(top, time_limit, engine)  # type: ignore[arg-type]
+    if bank:
+        from tilesat import banks
+
+        banks.check_bank(bank, space)
+    result = space.solve(top, time_limit, engine, baseline=not emit)  # type: ignore[arg-type]
     if report:
         reports.report(result, report, space)
     text = space.emit(emit, result.solutions) if emit and result.solutions else None
+    more: dict[str, object] = {} if text is None else {"emitted": text}
+    if bank and result.solutions:
+        from tilesat.cli.tuning_display import bank_text
+
+        stored = banks.write_bank(bank, result, chip=space.instance.chip, replace=replace)
+        more["bank"] = stored.model_dump()
+        clear_progress()
+        print(bank_text(stored), file=sys.stderr)
     if request.json:
-        display.print_json(result if text is None else result.model_dump(mode="json") | {"emitted": text})
+        display.print_json(result.model_dump(mode="json") | more if more else result)
     elif text is None:
         display.show_solve(result)
     else:

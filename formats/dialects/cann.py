@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from tilesat.formats.dialects import Dialect, Emitter
 from tilesat.formats.tables import is_sheet, read_objects
@@ -12,6 +13,14 @@ from tilesat.schemas.results import Solution
 
 
 class Cann(Dialect):
+    def read_problem(self, operator: Operator, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A kernel that the vendor's compiler generates walks its block as a user's own kernel does."""
+        return {**given, "kernel": "api"} if given.get("kernel") == "generated" else given
+
+    def unmodelled(self, problem: Mapping[str, Any]) -> str | None:
+        is_resident = problem.get("kernel") in ("a_resident", "b_resident")
+        return "a kernel that keeps all of A or B in L1 is not modelled" if is_resident else None
+
     def read_cases(self, operator: Operator, path: Path) -> list[Case] | None:
         from tilesat.formats.bank import read_bank
 
@@ -34,8 +43,9 @@ def _code(instance: Instance, solutions: Sequence[Solution], kind: str, statemen
     for rank, solution in enumerate(solutions, 1):
         tiling = "tiling" if rank == 1 else f"tiling{rank}"
         cycles = solution.cost.cycles if solution.cost else 0
+        kernel = solution.variant.get("kernel", instance.problem.kernel)
         lines = [
-            f"// kernel {instance.problem.kernel}, {instance.problem.dtype}: {cycles} modelled cycles",
+            f"// kernel {kernel}, {instance.problem.dtype}: {cycles} modelled cycles",
             f"{kind} {tiling};",
         ]
         lines += [statement.format(tiling, name, value) for name, value in _members(instance, solution).items()]

@@ -61,11 +61,15 @@ class Tiling:
     cores: Expr
 
 
+def k_alignment(p: MatmulProblem, c0: int) -> int:
+    return c0 if p.trans_b and not p.trans_a else max(16, c0)
+
+
 def choose_tiling(model: Model, p: MatmulProblem, chip: Chip) -> Tiling:
     if p.dtype not in chip.cube_mkn:
         raise InputError(f"{chip.name} does not multiply {p.dtype}; it takes {', '.join(chip.cube_mkn)}")
     c0 = chip.cube_mkn[p.dtype].k
-    k_unit = c0 if p.trans_b and not p.trans_a else max(16, c0)
+    k_unit = k_alignment(p, c0)
     for size in ("m", "n", "k", "batch"):
         model.size(size, getattr(p, size), symbolic=True)
     for name, values in _fields(p, chip, c0, k_unit).items():

@@ -1,11 +1,12 @@
 """Ascend C's matmul: the fields of `TCubeTiling`, its buffers and its rules."""
 
 from tilesat.models.cube._matmul_cost import price
-from tilesat.models.cube._matmul_tiling import Tiling, choose_tiling
-from tilesat.models.operator import Operator
+from tilesat.models.cube._matmul_tiling import Tiling, choose_tiling, k_alignment
+from tilesat.models.operator import Operator, UsualTiling
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.dtypes import DataType
-from tilesat.schemas.matmul import MatmulProblem
+from tilesat.schemas.matmul import KERNELS, MatmulProblem
+from tilesat.schemas.results import Variant
 from tilesat.solver.expr import align_up, all_of, any_of, ceil_div, divides, implies, maximum
 from tilesat.solver.model import CONVENTION, HARDWARE, KERNEL, Model
 
@@ -23,7 +24,9 @@ def matmul(p: MatmulProblem, chip: Chip) -> Model:
     | `k_serial` | a core walks its block's K in chunks, and adds each result into an fp32 copy of C |
     | `k_atomic` | each core gets one tile of C and one slice of K, and adds into C atomically |
     | `k_parallel` | cores share the K chunks, each covers all of C, and vector cores sum the copies |
+    | `any` | for `solve` and `tune`: the best of the kernels that apply |
     """
+    p = p.model_copy(update={"kernel": "plain"}) if p.kernel == "any" else p
     model = Model("matmul")
     t = choose_tiling(model, p, chip)
     _buffers(model, p, chip, t)
@@ -113,6 +116,23 @@ def _conventions(model: Model, t: Tiling) -> None:
     model.rule_set("manual", adds=["base-fits", "step-fits", "no-idle-core", "k-iters"])
 
 
+def _kernels(p: MatmulProblem) -> list[Variant]:
+    return [{"kernel": kernel} for kernel in KERNELS if p.kernel == "any" and not p.refusal(kernel)]
+
+
+def _usual_tile(p: MatmulProblem, chip: Chip) -> UsualTiling:
+    """Where MatMulV3 starts when its bank has no entry: 128 x 256, or 256 x 256 if L0C allows, by 128 bytes of K."""
+    c0 = chip.cube_mkn[p.dtype].k
+    rows = 256 if chip.l0c >= 256 * 256 * 4 else 128
+    depth = min(4 * c0, align_up(p.k, k_alignment(p, c0)))
+    tile = {"baseM": min(rows, align_up(p.m, 16)), "baseN": min(256, align_up(p.n, 16)), "baseK": depth}
+    return UsualTiling("the vendor's usual tile", tile)
+
+
+def _regime(p: MatmulProblem) -> str:
+    return f"{p.dtype} {p.kernel}" + (" in batches" if p.batch > 1 else "")
+
+
 OPERATOR = Operator(
     "matmul",
     matmul,
@@ -120,4 +140,7 @@ OPERATOR = Operator(
     example={"m": 4096, "n": 4096, "k": 4096},
     variants=[{"bias": True}, {"per_channel": True}, {"kernel": "api"}, {"kernel": "k_serial"}],
     family="cann",
+    alternatives=_kernels,
+    baseline=_usual_tile,
+    regime=_regime,
 )

@@ -1,0 +1,274 @@
+"""Tunes with the device in the loop: proposes a few tilings, and learns from each measured time."""
+
+import contextlib
+import functools
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilesat.calibrations import Table, read_table
+from tilesat.candidates import Candidates
+from tilesat.formats.dialects import dialect_of
+from tilesat.formats.files import StrPath
+from tilesat.formats.timings import read_time, read_timings
+from tilesat.formats.tuning_log import TuningLog
+from tilesat.loading import overridden
+from tilesat.measuring import MAX_SECONDS, Command, Measure, RunError, as_text, by_function
+from tilesat.schemas.base import fold
+from tilesat.schemas.calibration import Timing
+from tilesat.schemas.cases import Case
+from tilesat.schemas.errors import InputError
+from tilesat.schemas.tuning import Trial, TuneResult
+from tilesat.solver import DEFAULT_SECONDS
+from tilesat.solver.judge import with_assumed
+from tilesat.solver.surrogate import Surrogate
+from tilesat.spaces import Space, check_range, new_clock
+from tilesat.verdicts import at_place
+
+DEFAULT_RUNS, DEFAULT_TIMEOUT, MAX_RUNS = 8, 600.0, 1000
+_MOST_DEATHS = 2  # one may be the user's own kill
+
+
+def tune(
+    space: Space,
+    measure: Measure | str | Sequence[str],
+    *,
+    log: StrPath | None,
+    runs: int = DEFAULT_RUNS,
+    timeout: float = DEFAULT_TIMEOUT,
+    among: Table | None = None,
+) -> TuneResult:
+    """Times a few well-chosen tilings, and returns the fastest. `Tuner` has the parameters, and more control."""
+    return Tuner(space, log=log, among=among).run(measure, runs=runs, timeout=timeout)
+
+
+class Tuner:
+    """Proposes tilings of a space with `ask`, and learns their times from `tell`.
+
+    Parameters
+    ----------
+    log
+        A `.jsonl` file that gets each run at once, and from which a later tuner resumes. None keeps nothing.
+    among
+        A table of the only tilings that may be proposed, such as kernels that are already compiled.
+    retry
+        Forget the log's failed runs, so that their tilings may be proposed again.
+    time_limit
+        For finding the model's optimum.
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        *,
+        log: StrPath | None,
+        among: Table | None = None,
+        retry: bool = False,
+        time_limit: float = DEFAULT_SECONDS,
+    ) -> None:
+        self._space, self._log = space, None if log is None else TuningLog(log)
+        self._variants, self._spaces = zip(*(space.alternatives or [({}, space)]), strict=True)
+        self._candidates, self._notes = Candidates(self._spaces), list[str]()
+        self._trials: list[tuple[int, Trial]] = []
+        self._inside: set[int] = set()  # of the candidates that have run, those that lie in the space
+        self._pending: list[int] = []
+        clock = new_clock(time_limit)
+        logged = read_timings(space.operator, self._log.rows()) if self._log else []
+        self._offer(read_table(space.operator, among)) if among is not None else self._candidates.search(clock)
+        self._usual = None
+        if usual := space.usual_tiling(new_clock(time_limit)):
+            self._usual = self._candidates.add_given(0, space.codes(usual[1].tiling), offer=among is None)[0]
+        for timing in logged:
+            if (timing.time_us or not retry) and (index := self._alternative(timing.case)) is not None:
+                self._trials.append(self._trial_of(index, timing))
+        self._resumed = len(self._trials)
+
+    def _offer(self, timings: Sequence[Timing]) -> None:
+        inside = 0
+        for case in (timing.case for timing in timings):
+            if (index := self._alternative(case)) is not None:
+                with at_place(case.place):
+                    inside += self._candidates.add_given(index, self._codes(index, case), offer=True)[1]
+        if inside < len(timings):
+            self._notes.append(f"{len(timings) - inside} of the {len(timings)} given tilings are outside this space.")
+
+    def _codes(self, index: int, case: Case) -> dict[str, int]:
+        return with_assumed(self._spaces[index].model, self._spaces[index].codes(case.tiling))
+
+    def _alternative(self, case: Case) -> int | None:
+        """The space that a row is for, if any. What the row leaves out of its problem is taken to be ours."""
+        op, chip = self._space.operator, self._space.instance.chip
+        if case.unsupported or (case.chip and chip and fold(case.chip) != fold(chip.name)):
+            return None
+        problems = [space.instance.problem for space in self._spaces]
+        stated = dialect_of(op).read_problem(op, case.problem)
+        try:
+            problem = op.problem.parse(overridden(self._space.instance.problem.model_dump(), stated), case.place)
+        except InputError:
+            return None
+        if problem not in problems and problem == self._space.instance.problem:
+            raise InputError(f"{case.place}: the row must also give {' and '.join(self._variants[0])}")
+        return problems.index(problem) if problem in problems else None
+
+    def _trial(self, number: int) -> Trial:
+        candidates, chip = self._candidates, self._space.instance.chip
+        cycles, variant = candidates.cycles(number), self._variants[candidates.listed[number].space]
+        predicted_us = cycles / chip.freq_mhz if chip and cycles else None
+        return Trial(tiling=candidates.tiling(number), variant=variant, predicted_us=predicted_us)
+
+    def _trial_of(self, index: int, timing: Timing) -> tuple[int, Trial]:
+        with at_place(timing.case.place):
+            number, is_inside = self._candidates.add_given(index, self._codes(index, timing.case), offer=False)
+        self._inside |= {number} if is_inside else set()
+        error = None if timing.time_us else timing.error or "failed"
+        return number, self._trial(number).model_copy(update={"time_us": timing.time_us, "error": error})
+
+    def _times(self) -> dict[int, float]:
+        """The median time of each candidate that has one."""
+        times: dict[int, list[float]] = {}
+        for number, trial in self._trials:
+            if trial.time_us:
+                times.setdefault(number, []).append(trial.time_us)
+        return {number: float(np.median(repeats)) for number, repeats in times.items()}
+
+    def ask(self, count: int = 1) -> list[Trial]:
+        """Up to `count` legal tilings that were not proposed before: the optimum, the usual one, then the promising."""
+        check_range("the number of tilings", count, 1, MAX_RUNS)
+        times, run = self._times(), [number for number, _ in self._trials]
+        allowed = np.array(self._candidates.allowed, bool)
+        allowed[[*run, *self._pending]] = False
+        if not allowed.any():
+            return []
+        surrogate, failed = Surrogate(*self._candidates.arrays()), sorted(set(run) - times.keys())
+        first = len(self._pending)
+        while allowed.any() and len(self._pending) < first + count:
+            if self._usual is not None and allowed[self._usual] and (run or self._pending):
+                self._pending.append(self._usual)
+            else:
+                self._pending.append(surrogate.choose(times, failed, self._pending, allowed))
+            allowed[self._pending[-1]] = False
+        return [self._trial(number) for number in self._pending[first:]]
+
+    def tell(self, tiling: Trial | Mapping[str, Any], time_us: float | None, error: str | None = None) -> Trial:
+        """Records a run of any tiling of this problem. A failed run has no time."""
+        values = tiling.variant | tiling.tiling if isinstance(tiling, Trial) else tiling
+        variant = {name: value for name, value in values.items() if name in self._variants[0]}
+        case = Case("tell", {name: value for name, value in values.items() if name not in variant}, variant)
+        if (index := self._alternative(case)) is None:
+            raise InputError(f"tell: {variant} is none of this problem's alternatives")
+        return self._record(*self._trial_of(index, Timing(case, read_time(time_us), error)))
+
+    def _record(self, number: int, trial: Trial) -> Trial:
+        if self._log:
+            self._log.append(self._row(number) | {"time_us": trial.time_us, "error": trial.error})
+        self._trials.append((number, trial))
+        self._pending = [other for other in self._pending if other != number]
+        return trial
+
+    def _row(self, number: int) -> dict[str, Any]:
+        subject = self._spaces[self._candidates.listed[number].space].subject()
+        return {name: subject[name] for name in ("op", "chip", "problem")} | {"tiling": self._candidates.tiling(number)}
+
+    def ask_file(self, path: StrPath, count: int) -> list[Trial]:
+        """Writes proposals as a table whose empty `time_us` column is to be filled in, for `tell_file`."""
+        import pyarrow as pa
+
+        from tilesat.formats.table_writer import write_table
+
+        if self._log and Path(path).resolve() == self._log.path:
+            raise InputError(f"{path} is the log; choose another name for the proposals")
+        if Path(path).exists() and any(
+            trial.time_us for _, trial in self._news(read_table(self._space.operator, path))
+        ):
+            raise InputError(f"{path} holds times that are not in the log; tell them first, or choose another name")
+        subject, trials = self._space.subject(), self.ask(count)
+        stated = {"chip": subject["chip"], **subject["problem"]}
+        flat = {name: value for name, value in stated.items() if value is not None and "{" not in json.dumps(value)}
+        shared = {name: as_text(value) if isinstance(value, list) else value for name, value in flat.items()}
+        if trials:
+            table = pa.Table.from_pylist([shared | t.variant | t.tiling | {"time_us": None} for t in trials])
+            table = table.set_column(table.num_columns - 1, "time_us", pa.nulls(len(table), pa.float64()))
+            write_table(path, table.schema, table.to_batches())
+        return trials
+
+    def tell_file(self, table: Table) -> list[Trial]:
+        """Records the runs of a table, except those that are already known. A row with no time is a failed run."""
+        timings = read_table(self._space.operator, table)
+        if not any(timing.time_us or timing.error for timing in timings):
+            name = table if isinstance(table, str | Path) else "the table"
+            raise InputError(f"{name} holds no time; fill in time_us, and write failed for a run that failed")
+        return [self._record(number, trial) for number, trial in self._news(timings)]
+
+    def _news(self, timings: Sequence[Timing]) -> list[tuple[int, Trial]]:
+        known, news = {(number, trial.time_us) for number, trial in self._trials}, []
+        for timing in timings:
+            if (index := self._alternative(timing.case)) is None:
+                raise InputError(f"{timing.case.place}: the row is for another problem or chip")
+            news.append(self._trial_of(index, timing))
+        return [(number, trial) for number, trial in news if (number, trial.time_us) not in known]
+
+    def run(
+        self,
+        measure: Measure | str | Sequence[str],
+        *,
+        runs: int = DEFAULT_RUNS,
+        timeout: float = DEFAULT_TIMEOUT,
+        on_trial: Callable[[Trial], None] | None = None,
+    ) -> TuneResult:
+        """Times tilings until there are `runs`, counting failed ones and those in the log.
+
+        `measure` is a command, or a function from a tiling to microseconds. A run fails if it raises, gives no time,
+        or lasts more than `timeout` seconds.
+        """
+        check_range("runs", runs, 1, MAX_RUNS)
+        if not isinstance(timeout, int | float) or not 0 < timeout <= MAX_SECONDS:
+            raise InputError(f"the timeout must be more than 0 and at most {MAX_SECONDS} seconds, not {timeout!r}")
+        timer = functools.partial(by_function, measure) if callable(measure) else self._command(measure)
+        while len(self._trials) < runs and self.ask():
+            number = self._pending.pop()
+            trial = self._trial(number)
+            with self._log.attempt(self._row(number)) if self._log else contextlib.nullcontext(0) as deaths:
+                try:
+                    if deaths >= _MOST_DEATHS:
+                        raise RunError(f"the process died in this run {deaths} times")
+                    outcome: dict[str, Any] = {"time_us": timer(trial.variant | trial.tiling, timeout)}
+                except RunError as error:
+                    outcome = {"error": str(error)}
+                self._inside.add(number)
+                trial = self._record(number, trial.model_copy(update=outcome))
+            if on_trial:
+                on_trial(trial)
+        return self.result()
+
+    def _command(self, words: str | Sequence[str]) -> Command:
+        model = self._space.model
+        command = Command(words, [*self._variants[0], *model.fields], self._space.subject()["problem"])
+        if missing := [name for name in command.unpassed if name in self._variants[0]]:
+            raise InputError(f"the proposals differ in {missing[0]}, so the command needs {{{missing[0]}}}")
+        offered = [self._candidates.tiling(number) for number in np.flatnonzero(self._candidates.allowed)]
+        if varying := [name for name in command.unpassed if len({tiling[name] for tiling in offered}) > 1]:
+            self._notes.append(f"The command is not given {', '.join(varying)}, in which the proposals may differ.")
+        return command
+
+    def result(self) -> TuneResult:
+        """The runs so far, and the fastest."""
+        times = self._times()
+        timed = {number: self._trial(number).model_copy(update={"time_us": time}) for number, time in times.items()}
+        ranking = sorted((number for number in times if number in self._inside), key=times.__getitem__)
+        best = next(iter(ranking), None)
+        subject = (self._space if best is None else self._spaces[self._candidates.listed[best].space]).subject()
+        subject["notes"] += self._notes
+        if not any(self._candidates.allowed):
+            subject["notes"].append("There is no legal tiling to propose; `tilesat solve` says why.")
+        return TuneResult(
+            **subject,
+            best=None if best is None else timed[best],
+            usual=None if self._usual is None else timed.get(self._usual),
+            ranking=[timed[number] for number in ranking],
+            trials=[trial for _, trial in self._trials],
+            resumed=self._resumed,
+            log=self._log.name if self._log else None,
+        )

@@ -1,0 +1,33 @@
+"""The published timings, and the constants that fits start from, for the benchmarks of the cost and of `tune`."""
+
+import json
+import os
+from pathlib import Path
+
+import tilesat
+from tilesat.calibrations import Evidence, read_table
+from tilesat.schemas.calibration import FORMAT, Calibration
+
+# Round numbers, so that nothing learnt from a problem that is left out reaches a fit through its start.
+ROUND_MATMUL = dict.fromkeys(tilesat.space("matmul", m=1, n=1, k=1).model.constants, 100)
+ROUND_MATMUL |= {"LAUNCH": 1000, "TURN": 1000, "MIX": 10000}
+
+
+def rows_of(name):
+    return [json.loads(line) for line in (Path(os.environ["TILESAT_DATA"]) / name).read_text().splitlines()]
+
+
+def sizes(row):
+    return tuple(row.get("problem", row)[name] for name in "mnk")
+
+
+def with_constants(op, constants):
+    return tilesat.operator(op, Calibration(format=FORMAT, op=op, constants=constants))
+
+
+def evidence(op, rows, chip=None, **shared):
+    """The rows that can be priced, and their prices, in the same order."""
+    found = Evidence(
+        op, read_table(op, rows), lambda own, own_chip: tilesat.space(op, chip=chip or own_chip, **own, **shared)
+    )
+    return [rows[int(row.timing.case.place.split()[1]) - 1] for row in found.rows], found
