@@ -21,6 +21,7 @@ nav:
       - matmul.md
       - models.md
       - keys.md
+      - cutlass.md
       - conv3d.md
   - Reference:
       - proofs.md
@@ -40,3 +41,4 @@ nav:
       - operators/conv3d-transpose.md
   - Figures:
       - figures/keys.md
+      - figures/cutlass.md

@@ -97,9 +97,7 @@ def rank(
     tried: list[tuple[int, Codes]] = []
     for row, filed in enumerate(kernels):
         if filed.kernel.kind == kind:
-            is_typed = all(
-                getattr(p, name) == value for name, value in _types(filed.kernel).items() if name != "op_class"
-            )
+            is_typed = all(getattr(p, name) == value for name, value in _types(filed.kernel).items())
             slices = list(_slices(filed.kernel, p, as_megengine)) if is_typed else []
             tried += [(row, _codes(model, filed.kernel, count)) for count in slices]
             rejected.update([] if slices else ["megengine" if is_typed else "types"])

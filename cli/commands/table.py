@@ -124,7 +124,7 @@ def _show_report(report: "TableReport") -> None:
             say(f"  {_title(filed)}")
     _show_faults("illegal", report.illegal)
     _show_faults("legal but slow", report.slow)
-    if max(map(len, (report.duplicates, report.illegal, report.slow))) > _SHOWN:
+    if max(len(report.duplicates), len(report.illegal), len(report.slow)) > _SHOWN:
         say(f"Only the first {_SHOWN} of each are shown; --json gives them all.")
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in report.kinds.items())
     say(

@@ -60,7 +60,7 @@ class Cutlass(Dialect):
     def read_cases(self, operator: Operator, path: Path) -> list[Case] | None:
         """A table of kernels, each of which brings its own types to the problem."""
         in_problem = set(map(fold, operator.problem.model_fields))
-        cases = []
+        cases: list[Case] = []
         for place, row in read_rows(path, ["kind", *SHAPES, *operator.problem.model_fields]):
             kind = next((str(value).lower() for name, value in row.items() if fold(name) == "kind"), None)
             if kind is None and not cases:

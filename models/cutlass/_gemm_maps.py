@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tilesat.models.cutlass._tile import WARP, Tile
+from tilesat.schemas.dtypes import DataType
 from tilesat.solver.expr import (
     Expr,
     Value,
@@ -74,7 +75,7 @@ def simt_load_rules(t: Tile, x: Operand) -> dict[str, Value]:
 
 def tensor_load_rules(model: Model, t: Tile, x: Operand) -> dict[str, Value]:
     """A warp loads a patch of vectors. Where that map does not exist, the rules that read it are not judged."""
-    bits, is_mma = t.element.bits, negate(t.is_volta)
+    bits = t.element.bits
     vector = ACCESS_BITS // bits
     row = x.contiguous // vector
     of_mma = row if x.is_k_major else minimum(row, 8)
@@ -84,20 +85,20 @@ def tensor_load_rules(model: Model, t: Tile, x: Operand) -> dict[str, Value]:
     warps_down = minimum(t.warps, down)
     loads = model.define(f"loads_{x.name}", across // (t.warps // warps_down) * (down // warps_down))
     is_whole = [width >= 1, divides(vector * width, x.contiguous), divides(WARP // width, x.strided), loads >= 1]
-    fits_line = implies(all_of([is_mma, x.is_k_major]), x.depth * bits <= LINE_BITS)
+    fits_line = any_of([not x.is_k_major, x.depth <= LINE_BITS // bits, t.is_volta])
     is_mapped = model.define(f"mapped_{x.name}", all_of(is_whole))
     is_aligned = divides(x.alignment, vector)
     swizzles = one_of(x.depth * bits, (256, 512, 1024)) if x.is_k_major else one_of(width, (4, 8))
     return {
         "warp-tile": implies(t.is_volta, divides(32, x.warp)),
-        "int8-layout": x.is_k_major or bits > 8,
+        "int8-layout": x.is_k_major or t.element != DataType.INT8,
         "alignment": all_of([is_aligned, implies(t.stages > 2, x.alignment * bits >= 32)]),
         "smem-row": fits_line,
         "load-map": all_of(is_whole),
         "predicates": implies(is_mapped & is_aligned, loads * vector <= MAX_PREDICATES * x.alignment),
-        "smem-swizzle": implies(all_of([is_mma, fits_line]), swizzles),
+        "smem-swizzle": any_of([swizzles, t.is_volta, negate(fits_line)]),
         "load-exact": implies(is_mapped, loads * t.warps == across * down),
-        "fragment-exact": implies(is_mma, _reads_own_rows(t, x)),
+        "fragment-exact": any_of([_reads_own_rows(t, x), t.is_volta]),
     }
 
 

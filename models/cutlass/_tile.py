@@ -50,13 +50,23 @@ class Tile:
     def by_instruction(self, figure: Callable[[Instruction], int]) -> Value:
         return _by_instruction(self.instruction, self.instructions, figure)
 
+    def _uses(self, some: Sequence[Instruction]) -> Value:
+        if len(some) == len(self.instructions):
+            return bool(some)
+        return any_of(self.instruction.k == known.shape[2] for known in some)
+
     @property
     def is_simt(self) -> Value:
-        return self.by_instruction(lambda known: known.is_simt)
+        return self._uses([known for known in self.instructions if known.is_simt])
 
     @property
     def is_volta(self) -> Value:
-        return self.by_instruction(lambda known: known.shape == VOLTA_SHAPE)
+        return self._uses([known for known in self.instructions if known.shape == VOLTA_SHAPE])
+
+    @property
+    def rereads(self) -> Value:
+        """The elements that all warps read from shared memory for one element of K: least for square warp tiles."""
+        return self.counts.n * self.block.m + self.counts.m * self.block.n
 
     @property
     def lanes(self) -> tuple[Value, Value]:

@@ -77,7 +77,7 @@ def cutlass_conv(p: ConvProblem, gpu: Gpu) -> Model:
     else:
         _depthwise_rules(model, p, source, weights)
     if p.conv_op == "fprop" and p.convolution_type == "Convolution":
-        ties = [special == "none", -source - weights, -t.stages, t.counts.k, t.counts.m + t.counts.n]
+        ties = [special == "none", -source - weights, -t.stages, t.counts.k, t.rereads]
         price(model, gpu, t, _work(p, t, mode), estimate_registers(model, t, gpu), ties)
         model.rule_set("default", adds=REGISTER_CONVENTIONS)
     else:

@@ -21,7 +21,7 @@ from tilesat.schemas.cutlass import SPLIT_K_MODES, GemmProblem
 from tilesat.schemas.dtypes import DataType
 from tilesat.schemas.gpus import Gpu
 from tilesat.solver.domain import powers_of_two
-from tilesat.solver.expr import Expr, Value, all_of, any_of, ceil_div, divides, implies, lookup, negate, select
+from tilesat.solver.expr import Expr, Value, all_of, any_of, ceil_div, divides, implies, lookup, select
 from tilesat.solver.model import CONVENTION, HARDWARE, KERNEL, Model
 
 EXTENTS = (8, 16, 32, 64, 128, 256)
@@ -64,7 +64,7 @@ def cutlass_gemm(p: GemmProblem, gpu: Gpu) -> Model:
     _problem_rules(model, p, t, work, alignments, mode)
     _conventions(model, t, alignments, mode, slices)
     # The cost is blind to these. Wider accesses, a deeper pipeline and larger instructions and warps do no harm.
-    ties = [mode, -sum(alignments.values()), -t.stages, -t.instruction.k, t.counts.k, t.counts.m + t.counts.n]
+    ties = [mode, -sum(alignments.values()), -t.stages, -t.instruction.k, t.counts.k, t.rereads]
     price(model, gpu, t, work, registers, ties)
     model.calibrated = gpu.sm == _MEASURED_SM and p.element_A == _F16 and p.element_accumulator == _F32
     model.notes.append(NOTE)
@@ -141,7 +141,7 @@ def _kernel_rules(
     why = "does not compile, or is not covered, unless the instruction exists for these types, op_class and arch"
     model.require("instruction", all_of(exists), KERNEL, why, gate=True)
     shape_rules(model, t)
-    deepens = all_of([t.arch >= AMPERE, negate(t.is_volta), not is_simt])
+    deepens = all_of([t.arch >= AMPERE, not is_simt])  # the gate keeps Volta's instruction below that arch
     why = "more than 2 stages do not compile before arch 80, and are not covered for SIMT"
     model.require("stages", implies(t.stages > 2, deepens), KERNEL, why)
     model.require("stages-min", t.stages >= 2, KERNEL, "results are wrong with fewer than 2 stages")

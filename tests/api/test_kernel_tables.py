@@ -159,6 +159,12 @@ def test_only_kernels_that_can_run_the_problem_are_ranked(example):
     assert example.rank(sizes | {"kh": 3, "kw": 3}).rejected == {"conv-special": 1}
 
 
+def test_an_illegal_kernel_is_never_ranked(tmp_path):
+    table = table_of(tmp_path, MEDIUM | {"op_class": "simt"}, MEDIUM | {"stages": 3})
+    assert len(table.check().illegal) == 2
+    assert table.rank({"m": 64, "n": 64, "k": 64, **TN}).rejected == {"types": 1, "stages": 1}
+
+
 def test_a_spreadsheet_with_the_vendors_flat_fields_is_the_same_table(example, tmp_path):
     rows = [{name: value for name, value in kernel.items() if "shape" not in name} for kernel in KERNELS]
     for row, kernel in zip(rows, KERNELS, strict=True):

@@ -195,6 +195,11 @@ def test_the_default_conventions_keep_the_cheapest_kernel(chip, dtype, sizes):
     assert gemm(**problem).verify(default.solutions[0].tiling).legal
 
 
+def test_a_large_product_gets_a_large_tile_of_square_warps():
+    tiling = gemm(m=4096, n=4096, k=4096).solve().solutions[0].tiling
+    assert (shape(tiling, "threadblock"), shape(tiling, "warp")) == ((128, 256, 64), (64, 64, 64))
+
+
 def test_ties_go_to_wide_accesses_and_deep_pipelines():
     tiling = gemm(m=64, n=64, k=64).solve().solutions[0].tiling
     assert (tiling["alignment_A"], tiling["alignment_B"], tiling["stages"]) == (8, 8, 6)
