@@ -17,7 +17,7 @@ from tilesat.solver.question import Question
 Columns = list[np.ndarray]
 LAYER_CELLS = 2**21
 _LAYERS_PER_SECTION = 8
-_GROWTH_ROOM = _LEAST_SHARE = 16
+_GROWTH_ROOM = 16
 _SUFFIX_ROWS = 2**16
 
 
@@ -43,8 +43,9 @@ class Halves:
 class _Section:
     """The layers that fit in memory, from a set of states on. `rest` holds the steps below the cut, if there is one."""
 
-    def __init__(self, steps: list[Step], states: States, budget: int) -> None:
+    def __init__(self, steps: list[Step], states: States, depth: int = 0) -> None:
         self.layers: list[Layer] = []
+        self._depth, budget = depth, _budget(depth)
         room = budget * _LAYERS_PER_SECTION
         for step in steps:
             cells = states.count * step.cells
@@ -53,7 +54,6 @@ class _Section:
             layer, states = step.extend(states)
             self.layers.append(layer)
             room -= cells
-        self._budget_below = max(budget // 2, LAYER_CELLS // _LEAST_SHARE)  # the sections above stay in memory
         self.rest, self.ends = steps[len(self.layers) :], states
 
     def _totals(self, at_ends: np.ndarray) -> Columns:
@@ -80,13 +80,13 @@ class _Section:
         return self._totals(np.concatenate(parts))
 
     def _chunks(self, count: int) -> Iterator[slice]:
-        size = max(self._budget_below // (_GROWTH_ROOM * self.rest[0].cells), 1)
+        size = max(_budget(self._depth + 1) // (_GROWTH_ROOM * self.rest[0].cells), 1)
         return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
     def _below(self, ends: np.ndarray) -> tuple["_Section", np.ndarray]:
         """The section under these end states, and the number of each in it."""
         distinct, roots = np.unique(ends, return_inverse=True)
-        return _Section(self.rest, self.ends.take(distinct), self._budget_below), roots
+        return _Section(self.rest, self.ends.take(distinct), self._depth + 1), roots
 
     @functools.cached_property
     def _edges(self) -> list[_Edges]:
@@ -194,6 +194,11 @@ class _Section:
         return columns + [np.concatenate(part) for part in zip(*parts, strict=True)]
 
 
+def _budget(depth: int) -> int:
+    """The cells of a layer below `depth` cuts. The sections above stay in memory, so the shares must sum to little."""
+    return LAYER_CELLS // min(2**depth, 12 + depth)
+
+
 def _window(paths: np.ndarray, skip: int, count: int) -> tuple[slice, np.ndarray, int]:
     """Of groups of paths laid end to end, those in a run: which, how many of each, and the run's start in the first."""
     ends = np.cumsum(paths)
@@ -220,7 +225,7 @@ class Diagram:
         self._width = len(question.variables)
         self._root = np.zeros(1, np.int64)
         is_empty = question.is_plainly_empty
-        self._top = None if is_empty else _Section(plan(question, orders or {}), States({}, 1), LAYER_CELLS)
+        self._top = None if is_empty else _Section(plan(question, orders or {}), States({}, 1))
 
     def count(self) -> int:
         return int(self._top.counts[0][0]) if self._top else 0

@@ -17,7 +17,8 @@ from tilesat.solver.ops import Node, Op, cone
 from tilesat.solver.question import Question
 
 _CACHED_CELLS = 2**17
-_COLUMNS_PER_CELL = 12
+_BYTES_PER_CELL, _BYTES_PER_OBJECT = 48, 96
+_FEW_STATES = 64  # cheaper to carry than to bound
 _PROBED_STATES, _WORTH_PRUNING = 512, 0.9  # bounds cost more than they save unless they drop a tenth of the states
 
 
@@ -57,12 +58,14 @@ class Step:
         self._decided = [node for node in constraints if variable.inputs <= node.inputs <= known]
         pending = [node for node in constraints if node.inputs > known]
         self.after = _frontier(pending, known)
-        self.cells = len(values) * (1 + len(self.after) // _COLUMNS_PER_CELL)  # the memory that one state grows to
+        width = sum(_BYTES_PER_OBJECT if kind.hasobject else kind.itemsize for kind in map(storage, self.after))
+        self.cells = len(values) * (1 + width // _BYTES_PER_CELL)  # the memory that one state grows to
         self._check = Evaluator(self._decided, [variable, *before])
         self._advance = Evaluator(self.after, [variable, *before])
-        self._reads = [node for node in (variable, *before) if node in _leaves(self.after, [variable, *before])]
+        leaves = _leaves(self.after, [variable, *before])
+        self._reads = [node for node in (variable, *before) if node in leaves]
         self._exact = [node for node in self.after if node.magnitude < EXACT_BELOW]
-        self._outlook = Enclosure([node for node in pending if node.inputs & variable.inputs], self._exact)
+        self._affected = [node for node in pending if node.inputs & variable.inputs]
 
     def extend(self, states: States) -> tuple[Layer, States]:
         allowed = self._allowed(states)
@@ -78,9 +81,7 @@ class Step:
         reached = States(dict(zip(self.after, self._advance(known), strict=True)), len(cells))
         firsts, classes = _merge(reached)
         merged = reached.take(firsts)
-        probe = merged.take(np.arange(0, merged.count, merged.count // _PROBED_STATES + 1))
-        if by_value and self._hopeful(probe).sum() < _WORTH_PRUNING * probe.count:
-            hopeful = self._hopeful(merged)
+        if by_value and (hopeful := self._worth_keeping(merged)) is not None:
             merged = merged.take(np.flatnonzero(hopeful))
             classes = np.where(hopeful, np.cumsum(hopeful) - 1, -1).take(classes)
         child = np.full(wanted.size, -1, np.int32)
@@ -96,10 +97,21 @@ class Step:
                 allowed[:, start : start + width] &= holds.astype(bool, copy=False)
         return allowed
 
-    def _hopeful(self, states: States) -> np.ndarray:
+    def _worth_keeping(self, states: States) -> np.ndarray | None:
+        """Marks the hopeful states, unless a probe finds too few of the others."""
+        if states.count <= _FEW_STATES:
+            return None
+        outlook = Enclosure(self._affected, self._exact)  # not kept: each step's may be as large as the whole graph
+        probe = states.take(np.arange(0, states.count, states.count // _PROBED_STATES + 1))
+        hopeful = self._hopeful(outlook, probe)
+        if hopeful.sum() >= _WORTH_PRUNING * probe.count:
+            return None
+        return hopeful if probe.count == states.count else self._hopeful(outlook, states)
+
+    def _hopeful(self, outlook: Enclosure, states: States) -> np.ndarray:
         """Which states the bounds leave a chance of completion."""
         columns = {node: states.columns[node].astype(float) for node in self._exact}
-        possible = (most for _, most in self._outlook({node: (column, column) for node, column in columns.items()}))
+        possible = (most for _, most in outlook({node: (column, column) for node, column in columns.items()}))
         return functools.reduce(np.logical_and, possible, np.ones(states.count, bool))
 
 

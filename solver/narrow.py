@@ -18,18 +18,21 @@ _SLICES = 2**10
 def narrow(domains: Mapping[Node, Domain], constraints: Sequence[Node]) -> dict[Node, Domain]:
     """The domains that shrink, and what is left of each."""
     left = dict(domains)
-    for variable in domains:
+    for variable in domains:  # bounds add nothing where every point is about to be tried
         own = [constraint for constraint in constraints if constraint.inputs & variable.inputs]
-        if own:
+        if not all(_grid_size(left, inputs) <= MAX_GRID for inputs in {constraint.inputs for constraint in own}):
             left[variable] = _by_bounds(variable, left[variable], own)
     groups: dict[int, list[Node]] = {}
     for constraint in constraints:
         groups.setdefault(constraint.inputs, []).append(constraint)
     for inputs, group in sorted(groups.items(), key=lambda item: item[0].bit_count()):
-        scope = {variable: domain for variable, domain in left.items() if variable.inputs & inputs}
-        if 0 < math.prod(map(len, scope.values())) <= MAX_GRID:
-            left |= _by_trying_all(scope, group)
+        if 0 < _grid_size(left, inputs) <= MAX_GRID:
+            left |= _by_trying_all({variable: left[variable] for variable in left if variable.inputs & inputs}, group)
     return {variable: domain for variable, domain in left.items() if len(domain) < len(domains[variable])}
+
+
+def _grid_size(domains: Mapping[Node, Domain], inputs: int) -> int:
+    return math.prod(len(domain) for variable, domain in domains.items() if variable.inputs & inputs)
 
 
 def _by_bounds(variable: Node, domain: Domain, constraints: list[Node]) -> Domain:
