@@ -21,6 +21,7 @@ nav:
       - matmul.md
       - models.md
       - keys.md
+      - autotuners.md
       - cutlass.md
       - conv3d.md
   - Reference:
@@ -41,4 +42,5 @@ nav:
       - operators/conv3d-transpose.md
   - Figures:
       - figures/keys.md
+      - figures/autotuners.md
       - figures/cutlass.md

@@ -11,7 +11,7 @@ from tilesat.solver.expr import Expr, Value
 class Ratio(NamedTuple):
     """`top / bottom`, with a positive `bottom`; or, where `word` is not 0, the word of that number.
 
-    A word's `top` is its truth, and its `bottom` is 1.
+    A word's `top` is its truth, and its `bottom` is 0.
     """
 
     top: Value
@@ -34,11 +34,9 @@ def _is(value: Value, number: int) -> bool:
 
 def number(value: Ratio) -> Ratio:
     """The value for arithmetic. Like a division by zero, it is undefined where it is a word."""
-    if isinstance(value.word, Expr):
-        return Ratio(value.top // (value.word == 0), value.bottom)
-    if value.word:
-        raise InputError("a word can only be compared with ==, != or 'in'")
-    return value
+    if _is(value.bottom, 0):
+        raise InputError("a string can only be compared with ==, != or 'in'")
+    return Ratio(value.top // (value.word == 0), value.bottom) if isinstance(value.word, Expr) else value
 
 
 def _common(a: Ratio, b: Ratio) -> tuple[Value, Value, Value]:

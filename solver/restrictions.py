@@ -13,6 +13,7 @@ from tilesat.schemas.results import FieldValue
 from tilesat.solver import expr, ratios
 from tilesat.solver.expr import Expr, Value
 from tilesat.solver.fields import Field
+from tilesat.solver.graph import Graph
 from tilesat.solver.parse import Part, Reader, parse_with
 from tilesat.solver.ratios import Ratio, lift, lower
 
@@ -41,7 +42,10 @@ _OF_ONE: dict[str, Callable[[Ratio], Ratio]] = {
     "float": ratios.number,
     "bool": lambda a: Ratio(a.top != 0),
 }
-_OF_SEVERAL = {"min": expr.minimum, "max": expr.maximum}
+_OF_SEVERAL = {
+    "min": functools.partial(ratios.on_tops, expr.minimum),
+    "max": functools.partial(ratios.on_tops, expr.maximum),
+}
 
 
 def parse_restriction(text: str, fields: Mapping[str, Field], place: str) -> Value:
@@ -52,6 +56,7 @@ def parse_restriction(text: str, fields: Mapping[str, Field], place: str) -> Val
 class _RestrictionReader(Reader):
     def __init__(self, fields: Mapping[str, Field]) -> None:
         super().__init__(fields)
+        self._fields = fields
         self._words: dict[str, int] = {}
 
     def _read_new(self, node: ast.expr, part: Part) -> Any:
@@ -64,24 +69,34 @@ class _RestrictionReader(Reader):
             case ast.Subscript(value=ast.Name(id=holder), slice=ast.Constant(value=str(name))):
                 if holder not in self._names:
                     return part(ast.Name(name))
+            case ast.BinOp(op=ast.LShift() | ast.RShift()):
+                scale = self._power(ast.BinOp(ast.Constant(2), ast.Pow(), node.right), 2, part(node.right))
+                return self._apply(
+                    ast.Mult() if isinstance(node.op, ast.LShift) else ast.FloorDiv(), part(node.left), scale
+                )
+            case ast.BinOp(op=ast.BitAnd() | ast.BitOr()) if self._is_truth(
+                sides := [part(node.left), part(node.right)]
+            ):
+                return (expr.all_of if isinstance(node.op, ast.BitAnd) else expr.any_of)(sides)
             case ast.BoolOp() if not _is_condition(node):
                 return lower(functools.reduce(functools.partial(_first_to_settle, node.op), map(part, node.values)))
             case ast.IfExp():
                 return lower(ratios.select(lift(part(node.test)).top, lift(part(node.body)), lift(part(node.orelse))))
-            case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name in _OF_ONE:
-                return lower(_OF_ONE[name](lift(part(argument))))
-            case ast.Call(func=ast.Name(id=name), args=[_, _, *_], keywords=[]) if name in _OF_SEVERAL:
-                extreme = functools.partial(ratios.on_tops, _OF_SEVERAL[name])
-                return lower(functools.reduce(extreme, (lift(part(argument)) for argument in node.args)))
-            case ast.Call(func=ast.Name(id=name)) if any(isinstance(part(argument), Ratio) for argument in node.args):
-                raise InputError(f"{ast.unparse(node)[:40]} is not allowed on fractions or words")
+            case ast.Call(func=ast.Name(id=name), keywords=[]):
+                arguments = list(map(part, node.args))
+                if name in _OF_ONE and len(arguments) == 1:
+                    return lower(_OF_ONE[name](lift(arguments[0])))
+                if name in _OF_SEVERAL and len(arguments) > 1:
+                    return lower(functools.reduce(_OF_SEVERAL[name], map(lift, arguments)))
+                if any(isinstance(argument, Ratio) for argument in arguments):
+                    raise InputError(f"{ast.unparse(node)[:40]} is not allowed on fractions or strings")
             case ast.Lambda():
                 raise InputError(NO_FUNCTIONS)
         return super()._read_new(node, part)
 
     def _constant(self, value: FieldValue) -> Ratio:
         if isinstance(value, str):
-            return Ratio(bool(value), 1, self._words.setdefault(value, len(self._words) + 1))
+            return Ratio(bool(value), 0, self._words.setdefault(value, len(self._words) + 1))
         if not math.isfinite(value):
             raise InputError(f"{value} is not a finite number")
         # The decimal that the user wrote, not the binary fraction next to it: 0.1 * 10 is 1.
@@ -94,7 +109,7 @@ class _RestrictionReader(Reader):
         if len(field.labels) > MAX_LABELS:
             raise InputError(f"{field.name} has more than the limit of {MAX_LABELS} values that are not integers")
         values = [self._constant(label) for label in field.labels]
-        bottom = math.lcm(*(value.bottom for value in values if isinstance(value.bottom, int)))
+        bottom = math.lcm(*(value.bottom for value in values if isinstance(value.bottom, int) and value.bottom))
         entries = [value if value.word else Ratio(value.top * (bottom // value.bottom), bottom) for value in values]
         return lower(ratios.entry(code, entries))
 
@@ -110,10 +125,27 @@ class _RestrictionReader(Reader):
         return expr.any_of(ratios.equal(lift(value), lift(choice)).top for choice in choices)
 
     def _power(self, node: ast.BinOp, base: Any, exponent: Any) -> Any:
+        if isinstance(exponent, Expr):
+            least, most = self._bounds(exponent)
+            if max(-least, most) > expr.MAX_EXPONENT:
+                raise InputError(f"an exponent or a shift that varies must stay within {expr.MAX_EXPONENT}")
+            powers = [lift(self._power(node, base, power)) for power in range(least, most + 1)]
+            return lower(ratios.entry(exponent, powers, least))
         if isinstance(exponent, int) and exponent < 0:
             return lower(ratios.divide(Ratio(1), lift(self._power(node, base, -exponent))))
         top, bottom, _ = ratios.number(lift(base))
         return lower(Ratio(super()._power(node, top, exponent), super()._power(node, bottom, exponent)))
+
+    def _is_truth(self, values: list[Any]) -> bool:
+        """Whether each value is always 0 or 1."""
+        return all(not isinstance(value, Ratio) and set(self._bounds(value)) <= {0, 1} for value in values)
+
+    def _bounds(self, value: Value) -> tuple[int, int]:
+        graph = Graph({})
+        for name, field in self._fields.items():
+            graph.add_input(name, field.domain.values[0], field.domain.values[-1])
+        node = graph.value(expr.term(value))
+        return int(node.low), int(node.high)
 
 
 def _is_condition(node: ast.expr) -> bool:
