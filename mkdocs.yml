@@ -19,6 +19,8 @@ nav:
   - Guides:
       - commands.md
       - matmul.md
+      - kernels.md
+      - kernel-files.md
       - models.md
       - keys.md
       - autotuners.md
@@ -42,5 +44,7 @@ nav:
       - operators/conv3d-transpose.md
   - Figures:
       - figures/keys.md
+      - figures/conv3d.md
+      - figures/kernels.md
       - figures/autotuners.md
       - figures/cutlass.md
