@@ -23,6 +23,7 @@ nav:
       - kernel-files.md
       - models.md
       - keys.md
+      - akg.md
       - autotuners.md
       - cutlass.md
       - conv3d.md
@@ -39,11 +40,18 @@ nav:
       - operators/catlass-gemm.md
       - operators/cutlass-gemm.md
       - operators/cutlass-conv.md
+      - operators/conv.md
+      - operators/conv-bn1.md
+      - operators/conv-backprop-input.md
+      - operators/conv-backprop-filter.md
+      - operators/akg-matmul.md
+      - operators/akg-vector.md
       - operators/conv3d-backprop-input.md
       - operators/conv3d-backprop-filter.md
       - operators/conv3d-transpose.md
   - Figures:
       - figures/keys.md
+      - figures/akg.md
       - figures/conv3d.md
       - figures/kernels.md
       - figures/autotuners.md

@@ -15,10 +15,11 @@ from tilesat.formats.files import StrPath
 from tilesat.loading import operator
 from tilesat.models.operator import Instance
 from tilesat.schemas.akg_results import EntryFinding, Finding, RepositoryFindings, Standing
-from tilesat.schemas.errors import InputError
-from tilesat.schemas.results import Verdict, Violation
+from tilesat.schemas.errors import InputError, LimitError
+from tilesat.schemas.results import Tiling, Verdict, Violation
 from tilesat.solver import DEFAULT_SECONDS, progress, repair
 from tilesat.solver.judge import Judge
+from tilesat.solver.model import Model
 from tilesat.solver.optimize import Clock
 from tilesat.spaces import Space
 
@@ -57,8 +58,9 @@ def check(
     normalised = _changes(instance, read)
     standing = _standing(verdict, excluding, normalised)
     reasons = verdict.violations or excluding
-    can_move = nearest and (not verdict.legal or (excluding and searched is model))
-    moved = repair.nearest(model, model.rules(None if verdict.legal else "legal"), given, clock) if can_move else None
+    notes, moved = verdict.notes + [_DILATION_NOTE] * (searched is not model), None
+    if nearest and (not verdict.legal or (excluding and searched is model)):
+        moved = _nearest(model, verdict.legal, given, clock, notes)
     return Finding(
         **verdict.model_dump(include={"op", "chip", "problem", "tiling", "usage", "cost"}),
         verdict=standing,
@@ -69,10 +71,22 @@ def check(
         completed=completed,
         attrs=_rewritten(instance, read, row) if verdict.legal else None,
         dim=write_dim(instance, row) if verdict.legal else None,
-        nearest=Judge(model, moved).tiling() if moved else None,
-        nearest_attrs=_rewritten(instance, read, moved) if moved else None,
-        notes=verdict.notes + [_DILATION_NOTE] * (searched is not model),
+        nearest=moved,
+        nearest_attrs=_rewritten(instance, read, space.codes(moved)) if moved else None,
+        notes=notes,
     )
+
+
+def _nearest(model: Model, inside: bool, given: Mapping[str, int], clock: Clock, notes: list[str]) -> Tiling | None:
+    """The nearest legal tiling, perhaps `inside` AKG's space. If there is none, a note says why."""
+    try:
+        codes = repair.nearest(model, model.rules(None if inside else "legal"), given, clock)
+    except LimitError as error:
+        notes.append(f"There is no nearest tiling: {error}.")
+        return None
+    if codes is None:
+        notes.append("AKG's tuner lists no legal tiling of this problem." if inside else "No other tiling is legal.")
+    return None if codes is None else Judge(model, codes).tiling()
 
 
 def _instance(space: Space) -> Instance:
@@ -142,7 +156,7 @@ def check_repository(
         repository.write(output)
     verdicts = Counter(entry.finding.verdict for entry in entries if entry.finding)
     return RepositoryFindings(
-        legal=Standing.ILLEGAL not in verdicts,
+        legal=bool(verdicts) and all(e.finding and e.finding.legal for e in entries if e.tiles_matmul),
         verdicts={standing: verdicts[standing] for standing in Standing if standing in verdicts},
         unsupported=dict(Counter(entry.unsupported for entry in entries if entry.unsupported).most_common()),
         repaired=repaired,
@@ -151,9 +165,9 @@ def check_repository(
 
 
 def _check_entry(entry: Entry, chip: Any, batch_adj: Flags | None) -> EntryFinding:
-    graph, shapes, dtypes = entry.keys
+    place: dict[str, Any] = dict(zip(("graph", "shapes", "dtypes"), entry.keys, strict=True))
     try:
         finding = check(Space(open_entry(operator("akg-matmul"), entry, chip, batch_adj)), entry.attrs)
     except InputError as error:
-        return EntryFinding(graph=graph, shapes=shapes, dtypes=dtypes, unsupported=str(error))
-    return EntryFinding(graph=graph, shapes=shapes, dtypes=dtypes, finding=finding)
+        return EntryFinding(**place, tiles_matmul=entry.tiles_matmul, unsupported=str(error))
+    return EntryFinding(**place, tiles_matmul=True, finding=finding)

@@ -62,12 +62,13 @@ class EntryFinding(Result):
     graph: str
     shapes: str
     dtypes: str
+    tiles_matmul: bool
     finding: Finding | None = None
     unsupported: str | None = None
 
 
 class RepositoryFindings(Result):
-    """`legal` holds when no entry that could be judged is illegal. `verdicts` and `unsupported` count entries."""
+    """`legal` holds when there are matmul tilings, and each was judged and is legal. The rest count entries."""
 
     legal: bool
     verdicts: dict[Standing, int]

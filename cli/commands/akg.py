@@ -138,7 +138,10 @@ def _show_repository(findings: "RepositoryFindings") -> None:
     for reason, count in findings.unsupported.items():
         say(f"  {count:,} not judged: {reason}")
     for entry in findings.entries:
-        if entry.finding and entry.finding.reasons:
-            say(f"\n{entry.graph} > {entry.shapes} > {entry.dtypes}: {entry.finding.verdict}")
+        place = f"\n{entry.graph} > {entry.shapes} > {entry.dtypes}"
+        if entry.tiles_matmul and entry.unsupported:
+            say(f"{place}: not judged: {entry.unsupported}")
+        elif entry.finding and entry.finding.reasons:
+            say(f"{place}: {entry.finding.verdict}")
             _show_reasons(entry.finding)
             _show_nearest(entry.finding, "  ")

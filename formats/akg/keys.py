@@ -101,7 +101,7 @@ def _product(a: _Tensor, b: _Tensor, flags: Sequence[bool]) -> dict[str, Any] | 
     batches = {a.shape[:-4], b.shape[:-4]} - {()}
     if k != other_k or a.dtype != b.dtype or len(batches) > 1:
         return None
-    sizes = {"m": BLOCK * m, "k": BLOCK * k, "n": BLOCK * n, "batch": list(*batches) or 1}
+    sizes = {"m": BLOCK * m, "k": BLOCK * k, "n": BLOCK * n, "batch": list(batches.pop()) if batches else 1}
     return sizes | {"adj_x": flags[0], "adj_y": flags[1], "left_format": "zN", "right_format": "zN", "dtype": a.dtype}
 
 

@@ -29,6 +29,10 @@ class Entry:
         listed = _attrs_in(self.own) or self.shared
         return direct | {key: value for key, value in listed.items() if value not in ("", None)}
 
+    @property
+    def tiles_matmul(self) -> bool:
+        return "MatMul" in self.keys[0] and "dim" in self.attrs
+
     def matmul(self, batch_flags: Flags | None = None) -> dict[str, Any]:
         """The problem that the entry's tiling is for. An `InputError` says why there is none."""
         if "dim" not in self.attrs:

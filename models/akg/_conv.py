@@ -8,7 +8,7 @@ from tilesat.models.akg._rules import AKG_L1, BLOCK, CHIP, USABLE_UB
 from tilesat.models.operator import Operator
 from tilesat.schemas.akg import ConvProblem
 from tilesat.schemas.chips import Chip
-from tilesat.solver.expr import Expr, Value, align_up, all_of, any_of, ceil_div, maximum, minimum, select
+from tilesat.solver.expr import Expr, Value, align_up, all_of, any_of, ceil_div, maximum, select
 from tilesat.solver.model import CONVENTION, KERNEL, Model
 
 # The hardware and kernel rules that AKG's generator applies to no convolution.
@@ -80,7 +80,7 @@ def image_rules(model: Model, image: Image) -> None:
     model.require("one-head", heads, KERNEL, "only the first tile meets the leading pad")
     tails = all_of(_last_tile_alone_is_padded(cut) for cut in cuts)
     model.require("one-tail", tails, KERNEL, "only the last tile meets the trailing pad")
-    plain = all_of(minimum(cut.axis.read(cut.tile), cut.axis.whole) == cut.tile for cut in cuts)
+    plain = all_of(cut.tile != size for cut in cuts for size in cut.axis.misread)
     model.require("no-alias", plain, KERNEL, "AKG's compiler reads a tile of the input's own size as the whole axis")
 
 

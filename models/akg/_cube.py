@@ -3,6 +3,7 @@
 AKG has no cost but a device's clock. This one is built from the chip's rates and is not calibrated.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilesat.models.akg._rules import BLOCK, USABLE_UB
@@ -63,7 +64,7 @@ def price(model: Model, chip: Chip, work: Work) -> None:
     model.minimize(waves * job, terms=terms | {"store": waves * store}, ties=[waves * steps * inner])
 
 
-def _step_terms(model: Model, chip: Chip, work: Work, gemm: list[Value]) -> dict[str, Value]:
+def _step_terms(model: Model, chip: Chip, work: Work, gemm: Sequence[Value]) -> dict[str, Value]:
     tiles, blocks = [], []
     for axis, extent, tile in zip("mkn", gemm, work.tile, strict=True):
         tiles.append(model.define(f"tiles_{axis}", ceil_div(extent, tile)))

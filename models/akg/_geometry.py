@@ -1,11 +1,11 @@
 """The geometry of a convolution. A tile is counted in positions of the padded input, and may be a variable."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 from tilesat.models.akg._rules import BLOCK
 from tilesat.schemas.akg import ConvProblem
-from tilesat.solver.expr import Value, align_up, maximum, select
+from tilesat.solver.expr import Value, align_up, maximum
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,16 @@ class Axis:
     def outputs_of(self, tile: Value) -> Value:
         return maximum((tile - self.window) // self.stride + 1, 1)
 
-    def read(self, tile: Any) -> Any:
-        """What AKG's compiler takes a tile size to mean: a number for a number, and a formula for a variable."""
+    def read(self, tile: int) -> int:
+        """What AKG's compiler takes a tile size to mean."""
         for written, meant in self.aliases:
-            tile = select(tile == written, meant, tile)
-        return tile
+            tile = meant if tile == written else tile
+        return min(tile, self.whole)
+
+    @property
+    def misread(self) -> list[int]:
+        """The tile sizes that cannot be written, because they mean another."""
+        return sorted({written for written, _ in self.aliases if self.read(written) > written})
 
     def stuffed(self) -> Self:
         """The axis of the input gradient, which convolves dy with zeros stuffed between its pixels."""

@@ -68,6 +68,12 @@ def test_a_switch_that_was_not_given_is_not_written():
     assert akg.check(space, {"dim": "0 0 16 16 0 1 16 16 0 2 2 1"}).attrs.keys() == {"dim", "bypass"}
 
 
+def test_a_vector_tiling_is_moved_to_the_nearest_candidate():
+    tables = {"index": [[0, 0]], "c1_range": [[1, 64]], "c1_mod": [1], "tuning_space": [[8], [32]]}
+    found = akg.check(tilesat.space("akg-vector", **tables), {"dim": "0 0 30 1"})
+    assert (found.rules, found.nearest_attrs) == (["candidate"], {"dim": " 0 0 32 1"})
+
+
 def test_only_whole_spaces_of_akg_are_checked():
     with pytest.raises(tilesat.InputError, match="not an operator of AKG"):
         akg.check(tilesat.space("matmul", m=16, n=16, k=16), {"baseM": 16})
@@ -100,6 +106,7 @@ def test_an_entry_that_cannot_be_read_does_not_stop_the_others(tmp_path):
     path.write_text(json.dumps({"2.MatMul12_0_0.2": {"1_1_16_16--": entries}}))
     found = akg.check_repository(path, output=path)
     assert [bool(entry.finding) for entry in found.entries] == [True, False, False]
+    assert not found.legal
     entries["float16--"]["dim"] = " 0 0 16 16 0 1 16 16 0 2 16 16"
     assert json.loads(path.read_text()) == {"2.MatMul12_0_0.2": {"1_1_16_16--": entries}}
     assert [row.legal for row in tilesat.verify_file("akg-matmul", path)] == [True, None, None]
