@@ -55,7 +55,7 @@ def changed(device: Device, changes: Mapping[str, Any]) -> Device:
     figures = device.model_dump()
     rates = figures.get("rates", {})
     named = resolve_keys("chip figure", changes, [*figures, *(f"rates.{path}" for path in rates)])
-    figures["name"] += f" ({', '.join(f'{name}={value}' for name, value in named.items())})"
     for name, value in named.items():
         (rates if "." in name else figures)[name.removeprefix("rates.")] = value
+    figures["name"] = f"{figures['name']} ({', '.join(f'{name}={value}' for name, value in named.items())})"
     return type(device).parse(figures, f"chip {device.name}")

@@ -1,7 +1,11 @@
 """Finds operators and chips by name or path, and builds the space of a problem."""
 
+import dataclasses
+import functools
 import runpy
-from collections.abc import Mapping
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +17,7 @@ from tilesat.models import registry
 from tilesat.models.calibrated import calibrated
 from tilesat.models.operator import Instance, Operator
 from tilesat.portable import also_on
-from tilesat.schemas.base import fold
+from tilesat.schemas.base import Schema, fold
 from tilesat.schemas.calibration import Calibration
 from tilesat.schemas.errors import InputError
 from tilesat.solver.model import Model
@@ -90,13 +94,34 @@ def overridden(problem: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[s
 
 def _run_python_file(path: Path) -> Operator:
     """A user's own operator. The file is a program, and is run as one."""
-    try:
+    with _blaming(path):
         defined = runpy.run_path(str(path)).get("OPERATOR")
-    except Exception as error:
-        raise InputError(f"{path}: {type(error).__name__}: {error}") from error
     if not isinstance(defined, Operator):
         raise InputError(f"{path} must define OPERATOR = tilesat.Operator(...)")
-    return defined
+    if not (isinstance(defined.problem, type) and issubclass(defined.problem, Schema)):
+        raise InputError(f"{path}: an operator's problem must be a subclass of tilesat.Schema")
+
+    @functools.wraps(defined.build)
+    def build(problem: Any, chip: Any) -> Model:
+        with _blaming(path):
+            model = defined.build(problem, chip)
+            if not isinstance(model, Model):
+                raise InputError(f"the operator's function must return its Model, not {str(model)[:40]}")
+        return model
+
+    return dataclasses.replace(defined, build=build)
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
+    """Turns a failure of the user's program into bad input at its line. A crash would exit 1, which means "no"."""
+    try:
+        yield
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [f":{frame.lineno}" for frame in frames if Path(frame.filename).resolve() == path.resolve()]
+        kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        raise InputError(f"{path}{''.join(lines[-1:])}: {kind}{error}") from error
 
 
 def _read_kernel_file(path: Path) -> Operator:

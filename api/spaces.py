@@ -118,7 +118,12 @@ class Space:
 
     def __getitem__(self, position: int) -> Tiling:
         """The tiling at this position of the listing."""
-        return self._rows.tilings(self._rows.diagram.rows([range(self.count())[position]]))[0]
+        if not isinstance(position, int | np.integer):
+            raise InputError(f"a position is a whole number, not {position!r}; for several use batches(start=, limit=)")
+        count = self.count()
+        if not -count <= position < count:
+            raise IndexError(f"the space has {count} tilings, so none at position {position}")
+        return self._rows.tilings(self._rows.diagram.rows([int(position) % count]))[0]
 
     def __iter__(self) -> Iterator[Tiling]:
         for columns in self._rows.diagram.batches(2**10):
@@ -214,6 +219,11 @@ class Space:
             )
         if status is Status.INFEASIBLE and (remedies := self.operator.remedies):
             subject["notes"] += remedies(DeadEnd(self.instance, self.rules, self._searched_rules(), conflict, clock))
+        subject["notes"] += [
+            f"{name} follows from the other fields here. To set it whatever they are, give it to verify."
+            for name in model.fields
+            if name not in model.variables and any(rule.name.startswith(f"fix {name}=") for rule in conflict)
+        ]
         return SolveResult(
             **subject,
             status=status,
@@ -238,7 +248,7 @@ class Space:
         return self.verify_codes(self.codes(tiling), time_limit=time_limit, repair=repair)
 
     def verify_table(self, table: Any) -> "Verdicts":
-        """Judges every row of an Arrow table, a data frame or a mapping from fields to columns."""
+        """Judges every row of an Arrow table, a data frame, a list of tilings or a mapping from fields to columns."""
         from tilesat.verdicts import verify_table
 
         return verify_table(self, table)

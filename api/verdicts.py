@@ -11,7 +11,7 @@ import numpy as np
 
 from tilesat.chips import ChipChoice, changed
 from tilesat.chips import chip as chip_named
-from tilesat.formats.cases import REMARKS, read_case
+from tilesat.formats.cases import REMARKS, read_case, read_cases
 from tilesat.formats.dialects import dialect_of
 from tilesat.formats.files import StrPath
 from tilesat.formats.tables import is_sheet, read_objects, read_sheet
@@ -153,6 +153,9 @@ def verify_table(
 ) -> Verdicts:
     import pyarrow as pa
 
+    if isinstance(table, list) and all(isinstance(row, Mapping) for row in table):  # as `sample` gives
+        rows = [Case(place(number), row) for number, row in enumerate(table)]
+        return _verify_cases(space.operator, rows, lambda *_: space, seconds)
     try:
         table = pa.table(table)
     except (TypeError, ValueError, OverflowError) as error:
@@ -175,6 +178,8 @@ def verify_table(
 
 def _encode(field: Field, column: Any, place: Callable[[int], str]) -> np.ndarray:
     """Reads each distinct value once."""
+    if column.type.num_fields:
+        raise InputError(f"the column {field.name!r} holds {column.type}, not single values")
     encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
     numbers, codes = np.from_dlpack(encoded.indices).astype(np.intp), []
     for number, value in enumerate(encoded.dictionary.to_pylist()):
@@ -207,7 +212,7 @@ def verify_cases(op: Operator, path: StrPath, open_space: OpenSpace, seconds: fl
             return verify_table(open_space({}, None), table, sheet.place, seconds)
         cases = [read_case(op, place, row) for place, row in sheet.rows()]
     elif cases is None:
-        cases = [read_case(op, place, row) for place, row in read_objects(path)]
+        cases = [case for place, row in read_objects(path) for case in read_cases(op, place, row)]
     if not cases:
         raise InputError(f"{path} holds no tilings")
     return _verify_cases(op, cases, open_space, seconds)

@@ -17,11 +17,16 @@ Writer = Callable[[BinaryIO, pa.Schema, Batches], None]
 
 def write_table(path: StrPath, schema: pa.Schema, batches: Batches) -> int:
     """Writes in the format that the suffix names, and returns the number of rows."""
+    write = writer_for(path)
+    with replacing(path) as file:
+        return write_rows(write, file, schema, batches)
+
+
+def writer_for(path: StrPath) -> Writer:
     write = _WRITERS.get(Path(path).suffix.lower())
     if write is None:
         raise InputError(f"cannot write {path}: end its name in {', '.join(_WRITERS)}")
-    with replacing(path) as file:
-        return write_rows(write, file, schema, batches)
+    return write
 
 
 def write_rows(write: Writer, file: BinaryIO, schema: pa.Schema, batches: Batches) -> int:

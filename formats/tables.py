@@ -171,4 +171,9 @@ def find_header(path: StrPath, text: str, names: Collection[str]) -> tuple[int, 
     ]
     if not readings:
         raise InputError(f"{path} is empty")
-    return max(readings, key=lambda reading: sum(fold(cell) in known for cell in reading[2]))
+    best = max(readings, key=lambda reading: sum(fold(cell) in known for cell in reading[2]))
+    for number, _, cells in readings:
+        names_only = [fold(cell) in known for cell in cells if cell]
+        if number < best[0] and len(names_only) > 1 and all(names_only):  # its rows would be skipped as a title
+            raise InputError(f"{path}: lines {number} and {best[0]} are both headers; keep one table in a file")
+    return best

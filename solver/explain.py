@@ -28,6 +28,9 @@ def reasons(model: Model, conflicting: Sequence[Rule], clock: Clock) -> list[Vio
     empty = [name for name, variable in model.variables.items() if not variable.domain]
     if empty and not conflicting:
         return [Violation(rule="domain", kind=RuleKind.KERNEL, message=f"{name} has no values") for name in empty]
+    if not conflicting:
+        message = "on every tiling, the cost, a buffer or a derived field divides by zero"
+        return [Violation(rule="domain", kind=RuleKind.KERNEL, message=message)]
     found = []
     for rule in [rule for rule in conflicting if rule.memory] or conflicting[-1:]:
         keys = [model.pools[rule.memory].peak()] if rule.memory else []

@@ -15,10 +15,11 @@ from typing import Any, NoReturn, TypeAlias, Union, overload
 import sympy
 
 from tilesat.schemas.errors import InputError
-from tilesat.solver.ops import Op
+from tilesat.solver.ops import DIVISIONS, Op
 
 Value: TypeAlias = Union["Expr", int]
 MAX_EXPONENT = 64
+_NUMERIC = DIVISIONS | {Op.GCD, Op.NEXT_POW2}
 
 
 class Call(sympy.Function):  # type: ignore[misc]
@@ -50,6 +51,21 @@ def _binary(combine: Callable[[Any, Any], sympy.Expr]) -> tuple[Callable[["Expr"
     return (lambda a, b: Expr(combine(a.tree, term(b))), lambda a, b: Expr(combine(term(b), a.tree)))
 
 
+def _logical(op: Op) -> Callable[[Any, Any], sympy.Expr]:
+    """`&` or `|`. On numbers Python means their bits, so reading `x & 15` as a condition would mislead."""
+
+    def combine(*trees: sympy.Expr) -> sympy.Expr:
+        for tree in trees:
+            if tree.is_Add or getattr(tree, "op", None) in _NUMERIC or (tree.is_Integer and tree not in (0, 1)):
+                raise InputError(
+                    f"& and | join conditions, not bits, but {Expr(tree)} is a number: put each comparison in "
+                    "parentheses, use negate for ~ on a Python boolean, and % or next_pow2 for a bit test"
+                )
+        return _FUNCTIONS[op](*trees)
+
+    return combine
+
+
 class Expr:
     """An integer expression. Combine conditions with `&`, `|` and `~`, each comparison in parentheses."""
 
@@ -69,8 +85,8 @@ class Expr:
     __mul__, __rmul__ = _binary(operator.mul)
     __floordiv__, __rfloordiv__ = _binary(_FUNCTIONS[Op.FLOOR_DIV])
     __mod__, __rmod__ = _binary(_FUNCTIONS[Op.MOD])
-    __and__, __rand__ = _binary(_FUNCTIONS[Op.AND])
-    __or__, __ror__ = _binary(_FUNCTIONS[Op.OR])
+    __and__, __rand__ = _binary(_logical(Op.AND))
+    __or__, __ror__ = _binary(_logical(Op.OR))
     __le__, __ge__ = _binary(_FUNCTIONS[Op.LE])
 
     def __neg__(self) -> "Expr":
@@ -200,13 +216,15 @@ def _connect(op: Op, neutral: bool, conditions: list[Value]) -> Value:
     return _call(op, *open_conditions) if open_conditions else neutral
 
 
-def one_of(value: Value, choices: Collection[int]) -> Value:
+def one_of(value: Value, choices: Collection[Any]) -> Value:
     """Whether `value` is among `choices`, of which there may be very many."""
     if not isinstance(value, Expr):
         return value in choices
     if isinstance(choices, range) and choices:
         first, last = sorted((choices[0], choices[-1]))
         return (value >= first) & (value <= last) & divides(abs(choices.step), value - first)
+    if any(isinstance(choice, str | Expr) for choice in choices):
+        return any_of(value == choice for choice in choices)
     return _call(Op.MEMBER, value, *sorted(set(choices))) if choices else False
 
 

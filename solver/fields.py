@@ -12,7 +12,7 @@ from tilesat.schemas.base import Whole, resolve_name
 from tilesat.schemas.errors import InputError, unknown_name
 from tilesat.schemas.results import FieldValue
 from tilesat.solver.domain import Domain
-from tilesat.solver.expr import Expr
+from tilesat.solver.expr import Expr, lookup
 
 MAX_GIVEN = 2**63 - 1
 _INTEGER, _BOOLEAN = TypeAdapter[int](Annotated[int, Whole]), TypeAdapter(bool)
@@ -74,6 +74,8 @@ class Field:
         if isinstance(value, str | Real) and value in self.labels:
             return self.labels.index(value)
         words = [str(label) for label in self.labels]
+        if str(value) not in words and str(value).removeprefix("'") in words:  # as our CSV guards "-O2"
+            return words.index(str(value)[1:])
         if str(value) not in words and not all(isinstance(label, str) for label in self.labels):
             raise unknown_name(f"value of {self.name}", str(value), words)  # -0.5 is no spelling of 0.5
         return words.index(resolve_name(f"value of {self.name}", str(value), words))
@@ -109,4 +111,8 @@ class Choice(Expr):
         self.field = field
 
     def __eq__(self, other: Any) -> Expr:  # type: ignore[override]
+        if isinstance(other, Choice) and other.field.labels != self.field.labels:  # one word has two codes
+            theirs = {label: code for code, label in enumerate(other.field.labels)}
+            recoded = lookup(self, {code: theirs.get(label, -1) for code, label in enumerate(self.field.labels)})
+            return Expr(other.tree) == recoded
         return super().__eq__(self.field.encode(other) if isinstance(other, str) else other)

@@ -86,7 +86,7 @@ class Judge:
         """The rule's reason, the part of it that fails, and the values that this part reads."""
         tree = term(rule.condition)
         while getattr(tree, "op", None) is Op.AND:
-            tree = next(part for part in tree.args if not self.value(Expr(part)))
+            tree = min((part for part in tree.args if not self.value(Expr(part))), key=self._remoteness)
         if tree.is_Integer:
             return f"{rule.why or rule.name}; no tiling of this problem can meet that"
         shown = {symbol.name: self._shown(symbol) for symbol in sorted(tree.free_symbols, key=str)[:_SHOWN_VALUES]}
@@ -94,6 +94,11 @@ class Judge:
         fault = "divides by zero" if self.value(Expr(tree)) is None else "fails"
         detail = f"{render(tree)} {fault}" + (f" with {values}" if values else "")
         return f"{rule.why}: {detail}" if rule.why else detail
+
+    def _remoteness(self, part: sympy.Expr) -> tuple[bool, bool]:
+        """Puts the cause, a chosen field that fails, before its effects on the formulas that read it."""
+        reads_formulas = any(symbol.name in self._model.formulas for symbol in part.free_symbols)
+        return self.value(Expr(part)) is None, reads_formulas
 
     def _shown(self, symbol: sympy.Symbol) -> FieldValue | None:
         code, field = self.value(Expr(symbol)), self._model.fields.get(symbol.name)

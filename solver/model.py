@@ -46,6 +46,7 @@ class Pool:
 
     capacity: int
     rule: str
+    reserve: int = 0
     buffers: list[Buffer] = field(default_factory=list)
 
     def groups(self) -> list[list[Buffer]]:
@@ -156,7 +157,7 @@ class Model:
             raise InputError(f"a buffer lives in a chip's memory or in Memory(name, capacity), not in {memory!r}")
         if memory.name in self.pools:
             raise InputError(f"memory {memory.name!r} is already declared")
-        pool = Pool(int(memory) - reserve, rule or memory.name)
+        pool = Pool(int(memory) - reserve, rule or memory.name, reserve)
         self._add_rule(Rule(pool.rule, True, HARDWARE, f"the buffers fit {memory.name.upper()}", memory=memory.name))
         self.pools[memory.name] = pool
 
@@ -177,6 +178,8 @@ class Model:
         if getattr(memory, "name", None) not in self.pools:
             self.memory(memory)
         pool = self.pools[memory.name]
+        if memory != (declared := pool.capacity + pool.reserve):
+            raise InputError(f"memory {memory.name!r} is given two capacities, {declared} and {int(memory)}")
         if any(buffer.name == name for buffer in pool.buffers):
             raise InputError(f"memory {memory.name!r} already has a buffer {name!r}")
         if pad < 1 or (live and live[0] > live[1]):
@@ -190,7 +193,10 @@ class Model:
     ) -> None:
         """Adds a rule. When a `gate` is broken, `verify` reports only the gates."""
         term(condition)
-        self._add_rule(Rule(name, condition, RuleKind(resolve_name("rule class", kind, list(RuleKind))), why, gate))
+        kind = RuleKind(resolve_name("rule class", kind, list(RuleKind)))
+        if gate and kind == CONVENTION:
+            raise InputError(f"the convention {name!r} cannot be a gate: it would hide the rules that decide legality")
+        self._add_rule(Rule(name, condition, kind, why, gate))
 
     def rule_set(self, name: str, *, adds: Iterable[str] = (), drops: Iterable[str] = ()) -> None:
         """Declares a rule set: every hardware and kernel rule but `drops`, and the conventions in `adds`."""

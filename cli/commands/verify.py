@@ -50,12 +50,14 @@ def _verify_file(request: Request, path: str, output: str | None, time_limit: fl
     from tilesat.cli import display
     from tilesat.verdicts import verify_cases
 
-    if output and Path(output).resolve() == Path(path).resolve():
-        raise InputError(f"-o {output} would overwrite the tilings; choose another name")
+    if output:
+        from tilesat.formats.files import check_output
+        from tilesat.formats.table_writer import write_table, writer_for
+
+        check_output(output, [path])
+        writer_for(output)
     verdicts = verify_cases(request.operator, path, request.space, time_limit)
     if output:
-        from tilesat.formats.table_writer import write_table
-
         table = verdicts.to_arrow()
         write_table(output, table.schema, table.to_batches())
     if report:
