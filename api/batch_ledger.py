@@ -12,7 +12,7 @@ from tilesat.schemas.results import Status
 _TABLES = """
 CREATE TABLE rows (heading TEXT, key TEXT, failure TEXT);
 CREATE TABLE jobs (key TEXT UNIQUE, cells TEXT);
-CREATE TABLE results (key TEXT PRIMARY KEY, position INTEGER, model TEXT, time_limit REAL);
+CREATE TABLE results (key TEXT PRIMARY KEY, position INTEGER, model TEXT, time_limit REAL, failure TEXT);
 """
 
 
@@ -40,7 +40,10 @@ class Ledger:
         """A result that the time limit cut short stands only until a run brings a longer one."""
         limit = row.depends and row.status in (Status.FEASIBLE, Status.UNKNOWN) and row.depends.time_limit
         entry = (key, position, row.depends.model if row.depends else "", limit or math.inf)
-        self._database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?)", entry)
+        self._database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, NULL)", entry)
+
+    def add_failure(self, key: str, failure: BatchRow) -> None:
+        self._database.execute("REPLACE INTO results (key, failure) VALUES (?, ?)", (key, failure.model_dump_json()))
 
     def known_model(self, depends: Depends) -> str:
         """The model's digest in the earlier result of this question, if one may stand."""
@@ -55,7 +58,10 @@ class Ledger:
 
     def rows(self) -> Iterator[tuple[dict[str, Any], int | BatchRow]]:
         """Each row's heading, and the position of its result or else its failure."""
-        query = "SELECT heading, position, failure FROM rows LEFT JOIN results USING (key) ORDER BY rows.rowid"
+        query = """
+            SELECT heading, position, coalesce(rows.failure, results.failure)
+            FROM rows LEFT JOIN results USING (key) ORDER BY rows.rowid
+        """
         for heading, position, failure in self._database.execute(query):
             yield json.loads(heading), BatchRow.model_validate_json(failure) if failure else position
 

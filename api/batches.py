@@ -145,11 +145,13 @@ def _plan(layers: Iterable[Layer], planner: Planner, ledger: Ledger, source: str
     for number, layer in enumerate(layers, 1):
         heading, error = Heading(), layer.error
         try:
+            if (text := json.dumps(layer.cells, default=str, ensure_ascii=False)) != _encodable(text):
+                raise InputError("the row holds text that is not Unicode")
             heading = planner.heading(layer.cells)
             key = "" if error else planner.job(layer.cells).depends.key
         except InputError as refusal:
             error = str(refusal)
-        stamp = {"row": number, **dict(heading), "notes": layer.notes, "place": layer.place}
+        stamp = {"row": number, **dict(heading), "notes": layer.notes, "place": _encodable(layer.place)}
         if error:
             first_error = first_error or f"{layer.place}: {error}"
             ledger.add_bad_row(stamp, _refused(layer, error))
@@ -161,10 +163,15 @@ def _plan(layers: Iterable[Layer], planner: Planner, ledger: Ledger, source: str
 
 
 def _refused(layer: Layer, error: str) -> BatchRow:
-    cells = json.loads(json.dumps(layer.cells, default=str).encode(errors="replace"))
+    cells = json.loads(_encodable(json.dumps(layer.cells, default=str, ensure_ascii=False)))
     own = {fold(name): value for name, value in cells.items()}
     problem = own.get("problem", {name: value for name, value in cells.items() if fold(name) not in COLUMNS})
-    return BatchRow.failed(error, str(own.get("op", "")), problem if isinstance(problem, dict) else {})
+    return BatchRow.failed(_encodable(error), str(own.get("op", "")), problem if isinstance(problem, dict) else {})
+
+
+def _encodable(text: str) -> str:
+    """JSON's escapes and a file's name can both hold half of a character, which UTF-8 cannot."""
+    return text.encode(errors="replace").decode()
 
 
 def _solve(
@@ -173,7 +180,7 @@ def _solve(
     for position, old in journal.old_rows():
         if old.depends:
             ledger.add_result(old.depends.key, position, old)
-    found, count, reused = ledger.size("results"), ledger.size("jobs"), 0
+    found, count, reused, failed = ledger.size("results"), ledger.size("jobs"), 0, 0
     headings: dict[str, Heading] = {}  # of the jobs under way
 
     def jobs() -> Iterator[Job]:
@@ -187,11 +194,16 @@ def _solve(
             heading = headings.pop(job.depends.key)
             if result is None:
                 reused += 1
-            else:
+            elif isinstance(result, Crash) or result.error:
                 row = failure(job, result.message) if isinstance(result, Crash) else result
-                ledger.add_result(job.depends.key, journal.add(row.model_copy(update=dict(heading))), row)
+                ledger.add_failure(job.depends.key, row)
+                failed, cause = failed + 1, row.error
+            else:
+                ledger.add_result(job.depends.key, journal.add(result.model_copy(update=dict(heading))), result)
             progress.report("solving", done, count)
-    return {"solved": count - reused, "reused": reused, "dropped": found - reused}
+    if failed == count:  # such as for a misspelt rule set, which must not cost the old results
+        raise InputError(f"no problem could be solved: {cause}")
+    return {"solved": count - reused - failed, "reused": reused, "dropped": found - reused}
 
 
 def _put_in_order(ledger: Ledger, journal: Journal, output: StrPath) -> dict[str, Any]:

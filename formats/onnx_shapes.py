@@ -61,6 +61,8 @@ def _set_sizes(graph: onnx.GraphProto, sizes: Mapping[str, Any], place: str) -> 
         v.name: v.type.tensor_type for v in graph.input if v.name not in weights and v.type.HasField("tensor_type")
     }
     symbols = dict.fromkeys(dim.dim_param for kind in inputs.values() for dim in kind.shape.dim if dim.dim_param)
+    if not all(isinstance(name, str) for name in (*symbols, *inputs)):  # protobuf hands those over as bytes
+        raise InputError(f"{place}: the name of an input or a size is not UTF-8 text")
     listed = {
         name: split_list(value) if isinstance(value, str | list | tuple) else [value] for name, value in sizes.items()
     }
