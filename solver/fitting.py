@@ -14,6 +14,7 @@ _SPREAD = 1.0  # how far a constant is expected to move, as a logarithm; it hold
 _STEP = 0.01  # of the differences that stand in for derivatives, wide enough to step over the cost's rounding
 _ZERO_START = 100
 _LEAST_GAIN, _LEAST_EXPLAINED = 0.05, 0.2
+_LEAST_DROP = 0.002  # of the median error
 _LEAST_PAIRS, _LEAST_SPREAD = 10, 0.15
 
 
@@ -74,7 +75,7 @@ def objection(result: Fit, cycles: np.ndarray, problems: np.ndarray) -> str | No
     if pairs >= _LEAST_PAIRS and within_problems(error) > (1 - _LEAST_EXPLAINED) * spread > _LEAST_SPREAD:
         return f"the fitted cost does not tell the fast tilings of a problem from its slow ones; {advice}"
     before, after = median_error(result.before, cycles), median_error(result.after, cycles)
-    if after >= before or _size(error) > (1 - _LEAST_GAIN) * _size(np.log(result.before / cycles)):
+    if after > before - _LEAST_DROP or _size(error) > (1 - _LEAST_GAIN) * _size(np.log(result.before / cycles)):
         errors = f"the median error goes from {before:.1%} to {after:.1%}"
         return f"on problems left out, the fit predicts no clearly better than the present constants: {errors}"
     return None
