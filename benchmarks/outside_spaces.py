@@ -83,7 +83,6 @@ SPACES = {
     "hotspot": HOTSPOT,
     "hotspot-paper": HOTSPOT_PAPER,
 }
-WARM_UP = {"a": [1, 2, 3], "b": [1, 2, 3]}, ["a * b + a <= 6 or a % b == 1"]
 QUESTIONS = {
     "count": lambda space: space.count(),
     "batches": lambda space: list(space.batches()),
@@ -111,8 +110,10 @@ def theirs(space, builder):
 
 
 def seconds(build, space, how):
-    """From the parameters and strings on. A tiny space comes first, so that no import is timed."""
-    build(WARM_UP, how)
+    """From the parameters and strings on. sympy forgets its expressions first, so that no run helps the next."""
+    from sympy.core.cache import clear_cache
+
+    clear_cache()
     gc.collect()
     start = time.process_time()
     result = build(space, how)
@@ -121,24 +122,40 @@ def seconds(build, space, how):
     return elapsed
 
 
-def compare(name, space):
+def seconds_with_imports(build, space, how):
+    start = time.process_time()
+    build(space, how)
+    return time.process_time() - start
+
+
+def agreed_count(name, space):
+    """Every value list here ascends, so the order of the values as given is the sorted order."""
     rows = ours(space, "tuples")
     assert rows == sorted(theirs(space, "optimized backtracking")), name
     assert rows == [tuple(row.values()) for batch in ours(space, "batches") for row in batch.to_pylist()], name
     assert len(rows) == ours(space, "count"), name
+    return len(rows)
+
+
+def compare(name, space):
+    count = agreed_count(name, space)
     points = math.prod(map(len, space[0].values()))
     builders = [builder for builder in BUILDERS if builder != "brute force" or points <= MOST_BY_BRUTE_FORCE]
-    tried = {builder: peers.in_fresh_process(seconds, theirs, space, builder) for builder in builders}
+    tried = {builder: seconds(theirs, space, builder) for builder in builders}
     best = min(tried, key=tried.get)
     runs = {best: theirs} | dict.fromkeys(QUESTIONS, ours)
-    rounds = [[peers.in_fresh_process(seconds, build, space, how) for how, build in runs.items()] for _ in range(RUNS)]
+    rounds = [[seconds(build, space, how) for how, build in runs.items()] for _ in range(RUNS)]
     peer, *own = map(min, zip(*rounds, strict=True))
     tried[best] = peer = min(peer, tried[best])
-    print(f"{name}: the same {len(rows):,} rows, of {points:,} points")
+    print(f"{name}: the same {count:,} rows, of {points:,} points")
     for builder, taken in tried.items():
         print(f"  Kernel Tuner, {builder:24}{taken * 1000:9.1f} ms")
     for question, taken in zip(QUESTIONS, own, strict=True):
-        print(f"  tilesat, {question:29}{taken * 1000:9.1f} ms {peer / taken:7.1f}x", flush=True)
+        print(f"  tilesat, {question:29}{taken * 1000:9.1f} ms {peer / taken:7.1f}x")
+    peer, cold = (peers.in_fresh_process(seconds_with_imports, runs[how], space, how) for how in (best, "tuples"))
+    print(
+        f"  a new process, to tuples: Kernel Tuner {peer:.2f} s, tilesat {cold:.2f} s {peer / cold:5.1f}x", flush=True
+    )
 
 
 if __name__ == "__main__":

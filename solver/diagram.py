@@ -6,7 +6,7 @@ below the cut is built a few states at a time and thrown away after use.
 
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,7 @@ _GROWTH_ROOM = 16
 _SUFFIX_ROWS = 2**16
 
 
-@dataclass(frozen=True)
-class _Edges:
+class _Edges(NamedTuple):
     """A layer's edges that lead to some point, by state and then by value."""
 
     offsets: np.ndarray
@@ -30,8 +29,7 @@ class _Edges:
     child: np.ndarray
 
 
-@dataclass(frozen=True)
-class Halves:
+class Halves(NamedTuple):
     """Rows as a head and a tail each. Each head starts `repeats` rows in turn, and `tail_of` gives each row's tail."""
 
     heads: Columns

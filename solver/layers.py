@@ -48,7 +48,7 @@ class Layer:
         return total
 
 
-class Step:
+class _ConstrainedStep:
     """Builds the layer of one variable."""
 
     def __init__(self, variable: Node, values: np.ndarray, before: list[Node], constraints: Sequence[Node]) -> None:
@@ -58,8 +58,7 @@ class Step:
         self._decided = [node for node in constraints if variable.inputs <= node.inputs <= known]
         pending = [node for node in constraints if node.inputs > known]
         self.after = _frontier(pending, known)
-        width = sum(_BYTES_PER_OBJECT if kind.hasobject else kind.itemsize for kind in map(storage, self.after))
-        self.cells = len(values) * (1 + width // _BYTES_PER_CELL)  # the memory that one state grows to
+        self.cells = _cells(values, self.after)
         self._check = Evaluator(self._decided, [variable, *before])
         self._advance = Evaluator(self.after, [variable, *before])
         leaves = _leaves(self.after, [variable, *before])
@@ -115,14 +114,32 @@ class Step:
         return functools.reduce(np.logical_and, possible, np.ones(states.count, bool))
 
 
+class _FreeStep:
+    """The step of a variable that no constraint reads: every value leads each state to itself."""
+
+    def __init__(self, values: np.ndarray, before: list[Node]) -> None:
+        self.values, self.after, self.cells = values, before, _cells(values, before)
+
+    def extend(self, states: States) -> tuple[Layer, States]:
+        allowed = np.ones((len(self.values), states.count), bool)
+        return Layer(self.values, allowed, np.arange(states.count, dtype=np.int32)[None]), states
+
+
+Step = _ConstrainedStep | _FreeStep
+
+
 def plan(question: Question, orders: Mapping[str, Sequence[int]]) -> list[Step]:
     steps: list[Step] = []
+    read = functools.reduce(int.__or__, (node.inputs for node in question.constraints), 0)
     for variable, (name, domain) in zip(question.variables, question.domains.items(), strict=True):
         if len(domain) > MAX_LISTED:
             raise InputError(f"{name} has {len(domain)} values, and at most {MAX_LISTED} can be listed; narrow it")
-        order = np.array(orders.get(name, ()), np.int64)
+        order, before = np.array(orders.get(name, ()), np.int64), steps[-1].after if steps else []
         values = (order[np.isin(order, domain.array)] if len(order) else domain.array).astype(storage(variable))
-        steps.append(Step(variable, values, steps[-1].after if steps else [], question.constraints))
+        if read & variable.inputs:
+            steps.append(_ConstrainedStep(variable, values, before, question.constraints))
+        else:
+            steps.append(_FreeStep(values, before))
     return steps
 
 
@@ -140,6 +157,12 @@ def quick_order(question: Question) -> list[str]:
         known |= inputs.pop(name)
         order.append(name)
     return order
+
+
+def _cells(values: np.ndarray, after: list[Node]) -> int:
+    """The memory that one state grows to in a layer."""
+    width = sum(_BYTES_PER_OBJECT if kind.hasobject else kind.itemsize for kind in map(storage, after))
+    return len(values) * (1 + width // _BYTES_PER_CELL)
 
 
 def _frontier(roots: list[Node], known: int) -> list[Node]:
