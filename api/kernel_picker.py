@@ -60,15 +60,15 @@ class _Shortlist:
         ways, way_of = np.unique(columns["split_k_mode"] * 2 + (columns["split_k_slices"] > 1), return_inverse=True)
 
         # A variant's place among the ties is the fraction of its step, so that one minimum settles both.
-        self._scale = 2 ** (count.bit_length() + 1)
-        keys = np.broadcast_to(step, (HIDING_WARPS, count)) + np.argsort(by_tie) / self._scale
+        scale = 2 ** (count.bit_length() + 1)
+        keys = np.broadcast_to(step, (HIDING_WARPS, count)) + np.argsort(by_tie) / scale
         least = np.full((len(ways), shapes.shape[1], HIDING_WARPS), np.inf)
         np.minimum.at(least, (way_of, shape_of), keys.T)
         stores = np.full(least.shape[:2], np.inf)
         stores[way_of, shape_of] = store
         fractions, steps = np.modf(least)
         places, variant_of = np.unique(fractions, return_inverse=True)
-        kept = by_tie[(places * self._scale).astype(np.intp)]
+        kept = by_tie[(places * scale).astype(np.intp)]
         self.tilings = rows.tilings([column[kept] for column in listed])
         self._lay_out(shapes, ways, steps, stores, variant_of.reshape(least.shape))
 
@@ -92,9 +92,8 @@ class _Shortlist:
         self._slices = np.array(self.slices, float)[:, None]
         self._depths = self._slices * shapes[2]
         self._steps, self._stores = steps[way_of].ravel(), stores[way_of]
-        self._scale = 2 ** (len(self.tilings).bit_length() + 1)
-        self._ties = variants[way_of].ravel() / self._scale
         self._variants = variants[way_of].ravel()
+        self._ties = self._variants / 2 ** (len(self.tilings).bit_length() + 1)  # below a half, so never rounded up
         self._starts = np.arange(self._depths.size).reshape(self._depths.shape) * float(HIDING_WARPS) - 1
         self.size = self._depths.size
 

@@ -48,6 +48,7 @@ def main() -> None:
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly under `| head`, as other filters do
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a half-written file is removed
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a name may not fit the locale
     status = run(sys.argv[1:])
     gc.freeze()  # the collections at exit would take a tenth of a short command's time
     sys.exit(status)

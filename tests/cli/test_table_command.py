@@ -1,4 +1,7 @@
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -52,6 +55,22 @@ def test_a_name_cannot_drive_the_terminal(cli, tmp_path):
     (tmp_path / "t.json").write_text(json.dumps(json.loads(KEY.read_text()) | {"name": "a\x1b[2J[bold]"}))
     out = cli("table", "find", tmp_path / "t.json", *PROBLEM).out
     assert "\x1b" not in out and "[bold]" in out
+
+
+def test_a_name_is_escaped_where_the_output_is_ascii(tmp_path):
+    (tmp_path / "t.json").write_text(json.dumps(json.loads(KEY.read_text()) | {"name": "gro\xdf"}))
+    command = [
+        sys.executable,
+        "-c",
+        "from tilesat.cli.main import main; main()",
+        "table",
+        "find",
+        "t.json",
+        "--key",
+        KEY,
+    ]
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONIOENCODING": "ascii"}, capture_output=True)
+    assert (done.returncode, done.stdout.splitlines()[0]) == (0, rb"Found t.json (gro\xdf)")
 
 
 @pytest.mark.parametrize(
