@@ -9,7 +9,7 @@ from tilesat.schemas.errors import InputError
 from tilesat.schemas.kernel_results import MaximalResult, MemoryLayout, OffsetsResult, PlacedBuffer
 from tilesat.solver.judge import Judge
 from tilesat.solver.maximal import maximal_points
-from tilesat.solver.model import Model, Pool
+from tilesat.solver.model import Model, Pool, Rule
 from tilesat.solver.offsets import Item, pack
 from tilesat.solver.optimize import Clock
 from tilesat.spaces import Space
@@ -17,15 +17,14 @@ from tilesat.spaces import Space
 _MAX_BYTES = 2**48
 
 
-def maximal(space: Space, model: Model, top: int, grow: Sequence[str] | None) -> MaximalResult:
-    chosen = [name for name in model.variables if name in model.fields]
-    numbers = [name for name in chosen if not model.fields[name].labels]
+def maximal(space: Space, model: Model, rules: Sequence[Rule], top: int, grow: Sequence[str] | None) -> MaximalResult:
+    space.check_settled()
+    numbers = [name for name, field in model.variables.items() if name in model.fields and not field.labels]
     asked = [grow] if isinstance(grow, str) else grow
     grown = list(dict.fromkeys(resolve_name("field that can grow", name, numbers) for name in asked or numbers))
-    question = space.question(model.objectives)
-    count, points = maximal_points(question, grown, chosen, top)
+    count, points = maximal_points(model, rules, grown, top)
     freq_mhz = space.instance.chip and space.instance.chip.freq_mhz
-    solutions = [Judge(model, question.codes(point), freq_mhz).solution() for point in points]
+    solutions = [Judge(model, codes, freq_mhz).solution() for codes in points]
     return MaximalResult(**space.subject(), grown=grown, count=count, solutions=solutions)
 
 

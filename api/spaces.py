@@ -319,7 +319,7 @@ class Space:
         from tilesat.memory_plans import maximal
 
         check_range("top", top, 1, MAX_TOP)
-        return maximal(self, self._searched, top, grow)
+        return maximal(self, self._searched, self._searched_rules(), top, grow)
 
     def offsets(
         self, tiling: Mapping[str, Any], *, align: int = 32, time_limit: float = DEFAULT_SECONDS

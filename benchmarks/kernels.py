@@ -67,9 +67,12 @@ def per_config(checks, configs, calls=20_000):
     return best
 
 
-def compare_checks(name, rules):
+def compare_checks(name, rules, scale):
+    """A `scale` above 1 moves the first block off its listed values, where the check must compute."""
     space = tilesat.space(EXAMPLES / f"{name}.toml")
     values = {key: [field.decode(v) for v in field.domain.values] for key, field in space.model.variables.items()}
+    first = next(iter(values))
+    values[first] = [value * scale for value in values[first]]
     configs = [dict(zip(values, point, strict=True)) for point in itertools.product(*values.values())]
     check, compiled = space.checker(), compile_restrictions(rules, values)
     by_hand = eval(f"lambda {', '.join(values)}: {' and '.join(rules)}")  # the constant text above
@@ -82,7 +85,8 @@ def compare_checks(name, rules):
     wrapped = [SimpleNamespace(kwargs=config) for config in configs]
     pruning = 1e6 * seconds(lambda: prune(wrapped, {}), 50) / len(configs)
     peers = " | ".join(f"{times[form]:.2f} ({times[form] / times['tilesat']:.1f}x)" for form in forms)
-    print(f"| {name} | {len(configs)} | {times['tilesat']:.2f} | {peers} | {pruning:.1f} |")
+    title = name if scale == 1 else f"{name}, unlisted values"
+    print(f"| {title} | {len(configs)} | {times['tilesat']:.2f} | {peers} | {pruning:.1f} |")
 
 
 def command_seconds(*arguments):
@@ -121,12 +125,13 @@ def rank_timings(path):
     for case in map(json.loads, path.read_text().splitlines()):
         if "measured_us" in case:
             cost = tilesat.space(case["op"], chip=case["chip"], **case["problem"]).verify(case["tiling"]).cost
-            problem = {name: value for name, value in case["problem"].items() if name != "buffers"}
-            groups[case["op"], json.dumps(problem)].append((case["measured_us"], cost.time_us))
+            problem = case["problem"].get("sizes", case["problem"])
+            words = " ".join(f"{name}={value}" for name, value in problem.items() if isinstance(value, int | str))
+            groups[case["op"], words].append((case["measured_us"], cost.time_us))
     for (op, problem), timed in groups.items():
         measured, modelled = zip(*sorted(timed), strict=True)
         listed = (", ".join(f"{time_us:.1f}" for time_us in column) for column in (measured, modelled))
-        print(f"| {op} | {problem[-150:]} | {' | '.join(listed)} | {modelled[0] < min(modelled[1:])} |")
+        print(f"| {op} | {problem} | {' | '.join(listed)} | {modelled[0] < min(modelled[1:])} |")
 
 
 if __name__ == "__main__":
@@ -134,7 +139,9 @@ if __name__ == "__main__":
         "kernel, configurations; us per check: tilesat, Kernel Tuner's strings, compiled, one lambda; us to prune one"
     )
     for example, restrictions in RULES.items():
-        compare_checks(example, restrictions)
+        compare_checks(example, restrictions, 1)
+    for example in ("swiglu", "matmul"):
+        compare_checks(example, RULES[example], 3)
     print("\ncommand, seconds")
     time_commands()
     print("\noperator, problem, status, seconds to build and solve")

@@ -50,7 +50,7 @@ def read_kernel(path: StrPath) -> KernelFile:
             raise InputError(f"{_place(path, text, culprit)}: {error}") from None
 
     is_platform_file = str(chip).lower().endswith(".ini")
-    own = {"build": build, "example": stored, "variants": ()}
+    own: dict[str, Any] = {"build": build, "example": stored, "variants": ()}
     own["default_chip"] = str(Path(path).parent / chip) if is_platform_file else str(chip)
     return KernelFile(**vars(OPERATOR) | own)
 

@@ -1,28 +1,31 @@
-"""The maximal points of a question: those in which no variable can grow while the others stay."""
+"""The maximal points of a model: those in which no variable can grow while the others stay."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import numpy as np
 
 from tilesat.schemas.errors import InputError
 from tilesat.solver import progress
 from tilesat.solver.diagram import Columns, Diagram
-from tilesat.solver.question import Point, Question
+from tilesat.solver.domain import Domain
+from tilesat.solver.model import Model, Rule
+from tilesat.solver.question import Question
 from tilesat.solver.ranking import Ranking
 
 MAX_POINTS = 2**23
-_BATCH = 2**18
+_BATCH, _LONG = 2**18, 2**11
 
 
 def maximal_points(
-    question: Question, growing: Collection[str], compared: Sequence[str], top: int
-) -> tuple[int, list[Point]]:
-    """How many points are maximal, and the best `top` of them by the question's keys.
+    model: Model, rules: Sequence[Rule], growing: Collection[str], top: int
+) -> tuple[int, list[dict[str, int]]]:
+    """How many points are maximal, and the cheapest `top` of them.
 
     A variable in `growing` may rise to any larger value, not only the next, because rules need not be monotone.
-    The `compared` variables, which include those, tell one point from another.
     """
-    columns = _all_points(question)
+    question = Question(model, rules, model.objectives)
+    compared = [name for name in model.variables if name in model.fields]  # a hidden variable follows from these
+    columns = _all_points(_parts(model, rules, question))
     if not columns:
         return 0, []
     named = dict(zip(question.domains, columns, strict=True))
@@ -32,12 +35,24 @@ def maximal_points(
         is_maximal &= _is_largest(named[name], [named[other] for other in compared if other != name])
     count, ranking = int(is_maximal.sum()), Ranking(question, top)
     ranking.offer([column[is_maximal] for column in columns], count)
-    return count, ranking.points
+    return count, [question.codes(point) for point in ranking.points]
 
 
-def _all_points(question: Question) -> Columns:
+def _parts(model: Model, rules: Sequence[Rule], question: Question) -> Iterator[Question]:
+    """Two long domains would be tried pair by pair. Cut into octaves, each part of one narrows the other."""
+    long = [name for name, domain in question.domains.items() if len(domain) > _LONG]
+    if len(long) < 2:
+        yield question
+        return
+    values = question.domains[long[0]].values
+    for bit in range(len(values).bit_length()):
+        octave = Domain(values[2**bit - 1 : 2 ** (bit + 1) - 1])
+        yield Question(model, rules, domains=question.domains | {long[0]: octave})
+
+
+def _all_points(parts: Iterable[Question]) -> Columns:
     batches, count = [], 0
-    for batch in Diagram(question).batches(_BATCH):
+    for batch in (batch for part in parts for batch in Diagram(part).batches(_BATCH)):
         batches.append([np.array(column, np.int64) for column in batch])
         count += len(batch[0])
         if count > MAX_POINTS:

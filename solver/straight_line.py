@@ -77,7 +77,8 @@ def statements(model: Model, rules: Iterable[Rule], arguments: Mapping[str, Argu
     inputs = {graph.add_input(name, given.low, given.high): given.local for name, given in arguments.items()}
     checks = list(dict.fromkeys(part for rule in rules for part in conjuncts(graph.holds(term(rule.condition)))))
     uses = Counter([*checks, *(arg for node in cone(checks) for arg in node.args)])
-    texts, depths, lines = dict(inputs), dict.fromkeys(inputs, 0), []
+    texts, depths = dict(inputs), dict.fromkeys(inputs, 0)
+    lines: list[str] = []
     for check in checks:
         for node in cone([check], texts):
             texts[node] = _text(node, [texts[arg] for arg in node.args])

@@ -30,7 +30,7 @@ def price(model: Model, p: CatlassProblem, chip: Chip, t: Tiling) -> None:
 
     per_row = model.define("per_row", weight(p.dtype_a.bits, {"row": t.l1_k, "column": t.l1_m}.get(p.layout_a)))
     per_col = model.define("per_col", weight(p.dtype_b.bits, {"row": t.l1_n, "column": t.l1_k}.get(p.layout_b)))
-    load = waves * (per_row * minimum(t.l1_m, t.m) + per_col * minimum(t.l1_n, t.n))
+    load: Value = waves * (per_row * minimum(t.l1_m, t.m) + per_col * minimum(t.l1_n, t.n))
     most_per_task = chip.l0c // 4
     if p.policy != "single-core-splitk" and model.sizes["m"] * model.sizes["n"] <= (
         DEALT_WAVES * chip.cube_cores * most_per_task

@@ -163,7 +163,8 @@ def _price(model: Model, p: AttentionProblem, chip: Chip, t: Tiling) -> None:
         "workspace": 2 * steps * slot,
         "q-and-output": waves * t.block_q * t.heads_per_task * row,
     }
-    terms = {name: ceil_div(count, chip.rate("l2_read")) for name, count in moved.items()}
+    read = model.constant("READ", 100)  # percent of the time at the chip's listed rate
+    terms = {name: ceil_div(read * count, 100 * chip.rate("l2_read")) for name, count in moved.items()}
     single = (t.stages < 2) + (t.kv_buffers < 2) + (t.l0_buffers < 2) + (t.l0c_buffers < 2)
     slices = t.kv_stack * (ceil_div(t.head_dim, t.d_step) + ceil_div(t.head_dim_v, t.dv_step))
     ties = [steps, t.heads_per_task, single, slices, ceil_div(t.rows // 2, t.vec_rows)]

@@ -1,7 +1,8 @@
 """The cost of a kernel's blocks: the bytes that the busiest core moves, and a price for each step."""
 
-from tilesat.models.vector._blocks_terms import Terms, Tile, product
+from tilesat.models.vector._blocks_terms import PLANNED, Terms, Tile, free_name, product
 from tilesat.models.vector._common import STEP, vector_cores
+from tilesat.schemas.blocks import BlocksProblem
 from tilesat.schemas.chips import Chip
 from tilesat.solver.expr import Value, ceil_div, negate, select
 from tilesat.solver.model import Model
@@ -12,7 +13,7 @@ SERIAL = 25  # percent more when no second copy lets loads overlap the arithmeti
 NOMINAL_ELEMENTS = 2**24
 
 
-def price(model: Model, chip: Chip, t: Terms) -> None:
+def price(model: Model, p: BlocksProblem, chip: Chip, t: Terms) -> None:
     is_cube = any(tile.buffer.memory != "ub" for tile in t.tiles)
     marked = [tile for tile in t.tiles if tile.buffer.multi_buffered]
     moving = marked or [tile for tile in t.tiles if tile.buffer.memory in ("ub", "l1")]
@@ -21,8 +22,10 @@ def price(model: Model, chip: Chip, t: Terms) -> None:
     work, block = _unstated_loop(model, t)
     moved = sum(tile.size for tile in moving)
     rows = sum(product(tile.shape[:-1]) for tile in moving)
-    percent = select(t.doubling, 100, 100 + SERIAL) if marked else 100
-    start = ROWS_PER_CYCLE * (CUBE_STEP if is_cube else STEP) + rows
+    prices = {"READ_PERCENT": 100, "SERIAL_PERCENT": SERIAL, "STEP_CYCLES": CUBE_STEP if is_cube else STEP}
+    read, serial, step = (model.constant(free_name(model, name), value) for name, value in prices.items())
+    percent = read + (select(t.doubling, 0, serial) if marked or p.frontend in PLANNED else 0)
+    start = ROWS_PER_CYCLE * step + rows
     terms = {
         "transfer": ceil_div(work * steps * moved * percent, 100 * rate * block),
         "steps": ceil_div(work * steps * start, ROWS_PER_CYCLE * block),

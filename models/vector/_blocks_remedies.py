@@ -18,7 +18,18 @@ def remedies(end: DeadEnd) -> list[str]:
     if hopeless := list(_fixed_parts(end)):
         return hopeless
     found = [*_conventions(end), *_domains(end), *_grid(end), *_buffers(end), *_sizes(end)]
-    return [f"What would help: {remedy}." for remedy in found]
+    return [*_full_memories(end), *(f"What would help: {remedy}." for remedy in found)]
+
+
+def _full_memories(end: DeadEnd) -> Iterator[str]:
+    """The memories that overflow at every block up to the largest listed, whether listed or not."""
+    model, blocks = end.instance.model, end.instance.problem.blocks
+    widest = {name: Domain(range(1, model.variables[name].domain.values[-1] + 1)) for name in blocks}
+    gates = [rule for rule in end.rules if rule.gate]
+    for rule in [rule for rule in end.conflict if rule.memory or rule.name.endswith("-fitted")]:
+        best = optimize(Question(model, [*gates, rule], domains=widest), end.clock, any_point=True)
+        if best.proved and not best.points:
+            yield f"No block can work: rule {rule.name} fails however small the blocks are."
 
 
 def _fixed_parts(end: DeadEnd) -> Iterator[str]:

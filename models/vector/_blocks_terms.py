@@ -61,11 +61,11 @@ def read_terms(model: Model, p: BlocksProblem) -> Terms:
     )
 
 
-def define_freely(model: Model, name: str, value: Value) -> Expr:
-    """Names a formula, and gives way if the kernel's author has taken the name."""
+def free_name(model: Model, name: str) -> str:
+    """A name for one of our formulas, which gives way if the kernel's author has taken it."""
     while name in model.formulas or name in model.variables:
         name += "_"
-    return model.define(name, value)
+    return name
 
 
 class _Reader:

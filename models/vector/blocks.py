@@ -6,7 +6,7 @@ from tilesat.models.operator import Operator
 from tilesat.models.vector._blocks_cost import price
 from tilesat.models.vector._blocks_fit import Fit, fit_reports
 from tilesat.models.vector._blocks_remedies import remedies
-from tilesat.models.vector._blocks_terms import PLANNED, Terms, define_freely, product, read_terms
+from tilesat.models.vector._blocks_terms import PLANNED, Terms, free_name, product, read_terms
 from tilesat.models.vector._common import MAX_GRID, per_block
 from tilesat.schemas.blocks import BlocksProblem
 from tilesat.schemas.chips import Chip
@@ -46,7 +46,7 @@ def blocks(p: BlocksProblem, chip: Chip) -> Model:
         model.require("one-setting", t.doubling, CONVENTION, "nothing is multi_buffered, so one setting is enough")
         conventions.append("one-setting")
     model.rule_set("default", adds=conventions)
-    price(model, chip, t)
+    price(model, p, chip, t)
     model.estimated = p.frontend != "plain" or bool(fits)
     return model
 
@@ -59,9 +59,9 @@ def _domain(model: Model, t: Terms) -> None:
 
 
 def _buffers(model: Model, p: BlocksProblem, chip: Chip, t: Terms) -> None:
-    reserve = {**(TILELANG_RESERVE if p.frontend == "tilelang-ascend" else {}), **p.reserve}
+    usual = TILELANG_RESERVE if p.frontend == "tilelang-ascend" else {}
     for name in dict.fromkeys(tile.buffer.memory for tile in t.tiles):
-        model.memory(getattr(chip, name), reserve=reserve.get(name, 0))
+        model.memory(getattr(chip, name), reserve=p.reserve.get(name, usual.get(name, 0)))
     for tile in t.tiles:
         buffer = tile.buffer
         copies = tile.copies * (1 + t.doubling if buffer.multi_buffered else 1)
@@ -72,7 +72,7 @@ def _buffers(model: Model, p: BlocksProblem, chip: Chip, t: Terms) -> None:
 
 def _rules(model: Model, p: BlocksProblem, t: Terms) -> None:
     if t.grid:
-        programs = define_freely(model, "programs", product(t.grid))
+        programs = model.define(free_name(model, "programs"), product(t.grid))
         launched = all_of([*(axis >= 1 for axis in t.grid), p.auto_blockify or programs <= MAX_GRID])
         model.require("grid", launched, HARDWARE, f"the product of the grid's axes is 1 to {MAX_GRID}")
     if p.frontend == "tilelang-ascend":
@@ -86,7 +86,7 @@ def _rules(model: Model, p: BlocksProblem, t: Terms) -> None:
 def _fitted(model: Model, memory: str, fit: Fit) -> Value:
     """A tiling that the compiler has refused is never legal again, whatever the plain sum says."""
     pool, line = model.pools[memory], fit.line
-    estimate = define_freely(model, f"{memory}_fitted", line.at(pool.peak()))
+    estimate = model.define(free_name(model, f"{memory}_fitted"), line.at(pool.peak()))
     why = f"{memory.upper()} holds the estimate that was fitted to the compiler's reports"
     model.require(f"{memory}-fitted", estimate <= pool.capacity, KERNEL, why)
     model.notes.append(
@@ -107,7 +107,7 @@ def _margin(model: Model, p: BlocksProblem, t: Terms, fitted: Value | None, fit:
     if p.margin is None and not (fit and any(fit.doubled)):
         planned = maximum(planned, DOUBLED_PERCENT * t.doubling * _single_copies(pool, t))
         room += f", and with multibuffer at least {DOUBLED_PERCENT - 100}% over its single copies"
-    with_margin = define_freely(model, "ub_with_margin", ceil_div(planned, 100))
+    with_margin = model.define(free_name(model, "ub_with_margin"), ceil_div(planned, 100))
     model.require("margin", with_margin <= pool.capacity, CONVENTION, "the compiler may need more UB than is listed")
     model.notes.append(f"Recommended blocks leave a margin in UB: {room}. Rule set legal leaves none.")
     return ["margin"]

@@ -84,14 +84,14 @@ def _conventions(model: Model, p: ElementwiseProblem, t: Tiling) -> None:
 
 def _price(model: Model, p: ElementwiseProblem, chip: Chip, t: Tiling) -> None:
     """A copy takes whole blocks, so an unaligned share or tile is never cheaper than an aligned one."""
-    g, step = p.granule, model.constant("STEP", STEP)
+    g, step, read = p.granule, model.constant("STEP", STEP), model.constant("READ", 100)
     bits = sum(tensor.dtype.bits * tensor.factor for tensor in p.tensors if tensor.role != "temp")
     waves = ceil_div(t.cores, vector_cores(chip))
     share = model.define("share", align_up(t.per_core, g))
     steps = model.define("steps", ceil_div(share, g * maximum(t.tile // g, 1)))
     whole_chip = ceil_div(p.n * bits, 8 * chip.rate("ddr") * chip.cube_cores)
     terms = {
-        "transfer": maximum(ceil_div(waves * share * bits, 8 * chip.rate("ddr")), whole_chip),
+        "transfer": ceil_div(read * maximum(ceil_div(waves * share * bits, 8 * chip.rate("ddr")), whole_chip), 100),
         "steps": step * waves * select(t.buffers == 2, 1, steps),
     }
     model.minimize(sum(terms.values()), terms=terms, ties=[t.per_core, steps, model.pools["ub"].peak()])

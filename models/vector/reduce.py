@@ -112,7 +112,8 @@ def _price(model: Model, p: ReduceProblem, chip: Chip, t: Tiling) -> None:
         "rows": row_bytes * rows * select(t.is_split, p.split_reads + 1, 2),
         "weights": row_bytes * len(WEIGHTS[p.kind]) * select(t.is_split, groups, 1),
     }
-    terms = {name: ceil_div(moved, chip.rate("ddr")) for name, moved in traffic.items()}
+    read = model.constant("READ", 100)  # percent of the time at the chip's listed rate
+    terms = {name: ceil_div(read * moved, 100 * chip.rate("ddr")) for name, moved in traffic.items()}
     is_doubled_well = (t.buffers == 2) == (steps > 1)
     model.minimize(sum(terms.values()), terms=terms, ties=[steps, ~is_doubled_well, model.pools["ub"].peak()])
 

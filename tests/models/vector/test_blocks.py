@@ -99,6 +99,13 @@ def test_solve_finds_the_least_cost_of_any_legal_tiling(kernel):
     assert [s.cost.cycles for s in space.solve(top=2).solutions] == sorted(costs)[:2]
 
 
+def test_maximal_tilings_of_two_long_ranges():
+    blocks, buffers = {name: {"max": 65536} for name in "AB"}, {"x": {"shape": ["A", "B"], "dtype": "fp32"}}
+    found = vector(frontend="plain", blocks=blocks, buffers=buffers).maximal()
+    corners = {(49152 // (49152 // a), 49152 // a) for a in range(1, 49153)}
+    assert {(s.tiling["A"], s.tiling["B"]) for s in found.solutions} == corners
+
+
 def test_solve_leaves_the_margin_and_verify_only_warns():
     space = vector(blocks={"BLOCK": {"min": 8, "max": 65536, "multiple_of": 8}})
     # 196608 / 1.12 is 175542 bytes: 21942 doubled elements or 43885 single ones, less the alignment.
@@ -150,6 +157,7 @@ def test_two_reports_give_the_line_through_them():
         (lambda: vector(blocks={"BLOCK": [49152]}), "leave no margin (--rules legal); then BLOCK=49152"),
         (lambda: vector(blocks={"BLOCK": [65536]}), "let BLOCK be 32768"),
         (lambda: vector(blocks={"BLOCK": [65536]}), "shrink buffer 'x'"),
+        (lambda: vector(buffers={"table": {"shape": 50000, "dtype": "fp32"}}), "No block can work"),
         (lambda: vector(sizes={"N": 2**32}, grid="ceil_div(N, BLOCK)"), "inner sub-block"),
         (lambda: vector(sizes={"N": 2**32}, grid="ceil_div(N, BLOCK)"), f"N={65535 * 32768} at a time"),
     ],
