@@ -6,7 +6,7 @@ from tilesat.cli.display import print_table, say, show_solve, show_trust, title,
 from tilesat.schemas.kernel_results import MaximalResult, OffsetsResult, Overflow, OverflowAdvice
 from tilesat.schemas.results import Solution
 
-_SHOWN_ERRORS = 20
+_SHOWN_ERRORS, _MOST_FIELDS = 20, 8
 
 
 def show_maximal(result: MaximalResult) -> None:
@@ -18,6 +18,8 @@ def show_maximal(result: MaximalResult) -> None:
 
 def _show_rows(solutions: Sequence[Solution]) -> None:
     first = solutions[0]
+    if len(first.tiling) > _MOST_FIELDS:  # too wide for a table: a line each, as --tiling takes it
+        return say("\n" + "".join(f"{words(solution.tiling)}\n" for solution in solutions))
     header = [*first.tiling, *(f"{name.upper()} bytes" for name in first.usage), *["cycles"] * bool(first.cost)]
     rows = [
         [
@@ -28,7 +30,7 @@ def _show_rows(solutions: Sequence[Solution]) -> None:
         for solution in solutions
     ]
     print_table(header, rows, right=range(len(header)))
-    say()
+    return say()
 
 
 def show_offsets(result: OffsetsResult) -> None:
