@@ -2,7 +2,7 @@
 
 The values and restrictions restate those of the Auto-Tuning Association's benchmark hub
 (github.com/AutoTuningAssociation/benchmark_hub, kernels/*_milo.json). `hotspot-paper` adds the parameter and the
-restriction that hotspot has in the benchmarks of Willemsen et al., arXiv 2509.26253.
+restriction that hotspot has in their benchmarks of search-space construction.
 """
 
 import contextlib
