@@ -54,3 +54,11 @@ def test_solve_says_when_a_formula_always_divides_by_zero():
     result = tilesat.space(model).solve()
     assert result.status == "infeasible"
     assert "divides by zero" in result.reasons[0].message
+
+
+def test_a_message_speaks_of_words_not_of_their_codes():
+    model = Model()
+    mode, x = model.choose("mode", ["whole", "online"]), model.choose("x", range(9))
+    model.require("rule", (mode != "whole") | (x == 0))
+    (violation,) = tilesat.space(model).verify({"mode": "whole", "x": 1}).violations
+    assert violation.message == 'mode != "whole" or x == 0 fails with mode=whole, x=1'
