@@ -19,6 +19,8 @@ nav:
   - Guides:
       - commands.md
       - matmul.md
+      - calibrate.md
+      - tune.md
       - kernels.md
       - kernel-files.md
       - models.md
@@ -27,6 +29,9 @@ nav:
       - autotuners.md
       - cutlass.md
       - conv3d.md
+      - batch.md
+      - dispatch.md
+      - report.md
   - Reference:
       - proofs.md
       - limits.md
@@ -50,7 +55,9 @@ nav:
       - operators/conv3d-backprop-filter.md
       - operators/conv3d-transpose.md
   - Figures:
+      - figures/cost.md
       - figures/keys.md
+      - figures/batch.md
       - figures/akg.md
       - figures/conv3d.md
       - figures/kernels.md

@@ -121,12 +121,18 @@ def solve_job(job: Job) -> BatchRow | None:
     """The job's result, or None if the model is still the one that the earlier result came from."""
     try:
         space = job.recipe.space()
-        model = model_digest(space.instance.searched_model(space.rules), space.rules)
+        settled = space.alternatives or [({}, space)]
+        model = digest([model_digest(own.instance.searched_model(own.rules), own.rules) for _, own in settled])
         if model == job.depends.model:
             return None
         seconds = job.depends.time_limit or math.inf
         result = space.solve(job.depends.top, seconds)
-        verdicts = [space.verify(found.tiling, time_limit=seconds, repair=False).legal for found in result.solutions]
+        verdicts = [
+            own.verify(found.tiling, time_limit=seconds, repair=False).legal
+            for found in result.solutions
+            for variant, own in settled
+            if variant == found.variant
+        ]
         return BatchRow(
             **dict(result),
             verified=all(verdicts) if verdicts else None,

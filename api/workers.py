@@ -167,7 +167,7 @@ class _Cluster:
             self._client: Any = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)  # type: ignore[no-untyped-call]
         except (OSError, ValueError) as error:
             raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-        self._executor = self._client.get_executor(pure=False)
+        self._executor = self._client.get_executor(pure=False)  # type: ignore[no-untyped-call]
         self._threads, self._asked = 0, -float("inf")
 
     def width(self) -> int:

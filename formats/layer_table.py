@@ -39,7 +39,7 @@ def overview(row: BatchRow) -> dict[str, Any]:
         "cycles": cost.cycles if cost else None,
         "time_us": cost.time_us if cost else None,
         "bound_by": cost.bound_by if cost else None,
-        "problem": as_words(row.problem),
+        "problem": as_words(row.tiled_problem),
         "tiling": as_words(best.tiling) if best else None,
         "error": row.fault,
     }
@@ -92,7 +92,7 @@ def _header(title: str, rows: Iterable[BatchRow]) -> Iterator[str]:
         yield from ["};", "", f"static const {stem}_layer {stem}_layers[] = {{"]
         for own, row, tiling in tiled():
             if own == kind:
-                values = [row.label, row.chip or "", as_words(row.problem), *tiling.values()]
+                values = [row.label, row.chip or "", as_words(row.tiled_problem), *tiling.values()]
                 yield f"    {{{', '.join(map(cpp_value, values))}}},"
         yield "};"
     yield from ["", f"}}  // namespace {namespace}"]

@@ -37,7 +37,7 @@ def load_without_weights(path: StrPath) -> onnx.ModelProto:
     try:
         with Path(path).open("rb") as file:
             slimmed = _Slimmer(file).message("model", os.fstat(file.fileno()).st_size, 0)
-        model = onnx.ModelProto.FromString(slimmed)
+        model: onnx.ModelProto = onnx.ModelProto.FromString(slimmed)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except DecodeError as error:

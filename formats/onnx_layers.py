@@ -139,7 +139,7 @@ def _geometry(node: _Node, x: tuple[int, ...], pads: Callable[[list[int], list[i
     lengths = [len(value) if isinstance(value, list) else 0 for value in (stride, dilation, explicit)]
     if not 1 <= axes <= 3 or len(node.b) != len(x) or lengths != [axes, axes, 2 * axes] or min(stride) < 1:
         raise _UnsupportedError(f"its inputs {node.a} and {node.b} and its attributes make no 1D, 2D or 3D convolution")
-    sides = list(zip(explicit[:axes], explicit[axes:], strict=True))
+    sides: list[tuple[int, ...]] = list(zip(explicit[:axes], explicit[axes:], strict=True))
     mode = node.attributes.get("auto_pad")
     if mode in (b"SAME_UPPER", b"SAME_LOWER") or node.attributes.get("output_shape"):
         totals = pads(stride, [(taps - 1) * step + 1 for taps, step in zip(node.b[2:], dilation, strict=True)])

@@ -43,7 +43,10 @@ class Table:
 
 def solve_page(result: SolveResult, limits: Roofline | None) -> str:
     solutions = result.solutions[:MAX_ROWS]
-    details = [Detail(f"Tiling {rank}", found) for rank, found in enumerate(solutions[:MAX_DETAILS], 1)]
+    details = [
+        Detail(f"Tiling {rank}", found, as_words(found.variant))
+        for rank, found in enumerate(solutions[:MAX_DETAILS], 1)
+    ]
     tables = []
     if len(solutions) > 1:
         fields = [
@@ -104,7 +107,7 @@ def batch_page(summary: BatchSummary, results: Iterable[BatchRow]) -> str:
         notes=[*summary.notes, *_trust(tiled)],
         charts=_batch_charts(tiled),
         tables=tables,
-        details=[Detail(row.label, row.solutions[0], f"{row.op} {as_words(row.problem)}") for row in detailed],
+        details=[Detail(row.label, row.solutions[0], f"{row.op} {as_words(row.tiled_problem)}") for row in detailed],
     )
 
 
@@ -115,7 +118,7 @@ def _problem_of(row: BatchRow) -> str | None:
 def _layer(row: BatchRow, total_us: float) -> list[object]:
     cost = row.solutions[0].cost if row.solutions else None
     time_us, share = (row.total_us, 100 * row.total_us / total_us) if row.total_us else (None, None)
-    about = row.fault or as_words({name: value for name, value in row.problem.items() if value is not False})
+    about = row.fault or as_words({name: value for name, value in row.tiled_problem.items() if value is not False})
     return [row.label, row.op, str(row.status), row.count, time_us, share, cost and cost.bound_by, about[:_SHOWN]]
 
 

@@ -84,6 +84,11 @@ class BatchRow(SolveResult, _Stamp):
         return self.name or f"row {self.row}"
 
     @property
+    def tiled_problem(self) -> dict[str, Any]:
+        """The problem with the choices that its best tiling made, such as a kind of kernel."""
+        return {**self.problem, **self.solutions[0].variant} if self.solutions else self.problem
+
+    @property
     def total_us(self) -> float:
         """The best tiling's modelled time, `count` times over; 0 without one."""
         cost = None if self.fault else self.solutions[0].cost

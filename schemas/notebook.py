@@ -21,7 +21,7 @@ def html_table(records: Sequence[Mapping[str, Any]], total: int) -> str:
     """A row for each record, or a column for each if they are few and long."""
     flat = [_flattened(record) for record in records]
     names = list(dict.fromkeys(name for record in flat for name in record))
-    grid = [["", *names], *([number, *map(record.get, names)] for number, record in enumerate(flat, 1))]
+    grid: list[Any] = [["", *names], *([number, *map(record.get, names)] for number, record in enumerate(flat, 1))]
     header, *body = list(zip(*grid, strict=True)) if len(flat) <= 8 and len(names) > 12 else grid
     rows = ["".join(f"<th>{_text(cell)}</th>" for cell in header)]
     rows += [f"<th>{_text(first)}</th>" + "".join(f"<td>{_text(cell)}</td>" for cell in rest) for first, *rest in body]

@@ -52,7 +52,7 @@ def linearized(question: Question) -> Question:
     return restated
 
 
-def _at_most(graph: Graph, a: Node, b: Node, depth: int = 6) -> Node:
+def _at_most(graph: Graph, a: Node, b: Node, *, depth: int = 6) -> Node:
     at_most = functools.partial(_at_most, graph, depth=depth - 1)
 
     def times(divisor: Node, bound: Node, plus: int = 0) -> Node:
@@ -75,7 +75,7 @@ def sweep(question: Question, clock: Clock) -> Best:
     if question.is_plainly_empty:
         return Best([], True, None)
     (variable,), (domain,) = question.variables, question.domains.values()
-    enclose, evaluate = (kind(question.constraints, [variable]) for kind in (Enclosure, Evaluator))
+    enclose, evaluate = Enclosure(question.constraints, [variable]), Evaluator(question.constraints, [variable])
     for start in range(0, len(domain), _BLOCK * _BLOCKS_AT_ONCE):
         firsts = np.arange(start, min(start + _BLOCK * _BLOCKS_AT_ONCE, len(domain)), _BLOCK)
         ends = np.minimum(firsts + _BLOCK, len(domain))

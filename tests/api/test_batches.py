@@ -105,6 +105,13 @@ def test_a_calibration_makes_only_its_own_operator_stale(tmp_path, out):
     assert next(iter(done)).solutions[0].cost.cycles > before
 
 
+def test_a_choice_of_kernels_is_verified_and_exported_as_the_one_chosen(tmp_path, out):
+    done = run([{"op": "matmul", "m": 16, "n": 16, "k": 256, "kernel": "auto"}], out)
+    done.export(tmp_path / "t.csv")
+    (row,) = done
+    assert row.verified and f"kernel={row.solutions[0].variant['kernel']}" in (tmp_path / "t.csv").read_text()
+
+
 def test_a_result_cut_short_is_redone_only_under_a_longer_limit(out):
     run(ROWS[:1], out, time_limit=5)
     out.write_text(out.read_text().replace('"optimal"', '"feasible"'))

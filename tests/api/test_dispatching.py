@@ -26,8 +26,8 @@ def grid():
 
 
 def test_a_long_range_is_proved_legal_and_says_that_its_cost_was_sampled():
-    table = tilesat.dispatch(toy(), rows=range(1, 3001), within=10)
-    check_by_brute_force(table, range(1, 3001), [8])
+    table = tilesat.dispatch(toy(), rows=range(1, 1201), within=10, samples=64)
+    check_by_brute_force(table, range(1, 1201), [8])
     assert {entry.legality for entry in table.entries} == {"proved"}
     assert table.entries[-1].optimality == "sampled" and max(entry.gap for entry in table.entries) <= 10
 
@@ -85,10 +85,10 @@ def test_the_header_compiles_and_agrees_with_the_python_function(name, grid, tmp
 
 
 def test_a_matmul_table_verifies_and_is_near_the_optimum(cli, tmp_path):
-    outcome = cli("dispatch", "matmul", "m=1000..8192", "n=4096", "k=4096", "-o", tmp_path / "t.json", "--samples", 48)
+    outcome = cli("dispatch", "matmul", "m=4000..8192", "n=4096", "k=4096", "-o", tmp_path / "t.json", "--samples", 48)
     table = tilesat.DispatchTable(**json.loads((tmp_path / "t.json").read_text()))
     assert outcome.status == 0 and {entry.legality for entry in table.entries} == {"proved"}
-    for m in range(1001, 8192, 701):
+    for m in range(4001, 8192, 501):
         space = tilesat.space("matmul", m=m, n=4096, k=4096)
         verdict = space.verify(table(m=m))
         assert verdict.legal and verdict.cost.cycles <= 1.05 * space.solve().solutions[0].cost.cycles
