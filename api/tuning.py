@@ -75,9 +75,10 @@ class Tuner:
         self._trials: list[tuple[int, Trial]] = []
         self._inside: set[int] = set()  # of the candidates that have run, those that lie in the space
         self._pending: list[int] = []
-        clock = new_clock(time_limit)
+        self._search_seconds = new_clock(time_limit).seconds if among is None else None
         logged = read_timings(space.operator, self._log.rows()) if self._log else []
-        self._offer(read_table(space.operator, among)) if among is not None else self._candidates.search(clock)
+        if among is not None:
+            self._offer(read_table(space.operator, among))
         self._usual = None
         if usual := space.usual_tiling(new_clock(time_limit)):
             self._usual = self._candidates.add_given(0, space.codes(usual[1].tiling), offer=among is None)[0]
@@ -85,6 +86,13 @@ class Tuner:
             if (timing.time_us or not retry) and (index := self._alternative(timing.case)) is not None:
                 self._trials.append(self._trial_of(index, timing))
         self._resumed = len(self._trials)
+
+    def _allowed(self) -> np.ndarray:
+        """Which candidates may be proposed. The search for them waits until now, since telling times needs none."""
+        if self._search_seconds is not None:
+            self._candidates.search(new_clock(self._search_seconds))
+            self._search_seconds = None
+        return np.array(self._candidates.allowed, bool)
 
     def _offer(self, timings: Sequence[Timing]) -> None:
         inside = 0
@@ -138,7 +146,7 @@ class Tuner:
         """Up to `count` legal tilings that were not proposed before: the optimum, the usual one, then the promising."""
         check_range("the number of tilings", count, 1, MAX_RUNS)
         times, run = self._times(), [number for number, _ in self._trials]
-        allowed = np.array(self._candidates.allowed, bool)
+        allowed = self._allowed()
         allowed[[*run, *self._pending]] = False
         if not allowed.any():
             return []
@@ -248,7 +256,7 @@ class Tuner:
         command = Command(words, [*self._variants[0], *model.fields], self._space.subject()["problem"])
         if missing := [name for name in command.unpassed if name in self._variants[0]]:
             raise InputError(f"the proposals differ in {missing[0]}, so the command needs {{{missing[0]}}}")
-        offered = [self._candidates.tiling(number) for number in np.flatnonzero(self._candidates.allowed)]
+        offered = [self._candidates.tiling(number) for number in np.flatnonzero(self._allowed()).tolist()]
         if varying := [name for name in command.unpassed if len({tiling[name] for tiling in offered}) > 1]:
             self._notes.append(f"The command is not given {', '.join(varying)}, in which the proposals may differ.")
         return command
@@ -261,7 +269,7 @@ class Tuner:
         best = next(iter(ranking), None)
         subject = (self._space if best is None else self._spaces[self._candidates.listed[best].space]).subject()
         subject["notes"] += self._notes
-        if not any(self._candidates.allowed):
+        if self._search_seconds is None and not any(self._candidates.allowed):
             subject["notes"].append("There is no legal tiling to propose; `tilesat solve` says why.")
         return TuneResult(
             **subject,

@@ -18,7 +18,7 @@ RUNS, LEAST_SWEEP_ROWS = 8, 20
 # The profiler's problem and what all its kernels share.
 CUTLASS_PROBLEM = {"layout_B": "col", "element_C": "f32", "layout_C": "col"}
 CUTLASS_KERNEL = {"instruction_shape": [16, 8, 8], "stages": 2, "alignment_A": 4, "alignment_B": 4, "alignment_C": 4}
-CUTLASS_KERNEL |= {"split_k_mode": "none"}
+CUTLASS_KERNEL |= {"split_k_mode": "serial"}
 ROUND_CUTLASS = 100
 
 
@@ -72,9 +72,9 @@ def cutlass():
         timed += [{"problem": problem, "tiling": tiling, "ms": row["ms"]}] if row["ms"] else []
     names = tilesat.space("cutlass-gemm", chip=chip, **timed[0]["problem"]).model.constants
     priced = evidence(with_constants("cutlass-gemm", dict.fromkeys(names, ROUND_CUTLASS)), timed, chip)
-    for problem in sorted(set(map(sizes, timed))):
-        rows = [row for row in timed if sizes(row) == problem]
-        op = with_constants("cutlass-gemm", left_out(*priced, problem))
+    for problem in sorted({(*sizes(row), row["tiling"]["split_k_slices"]) for row in timed}):
+        rows = [row for row in timed if (*sizes(row), row["tiling"]["split_k_slices"]) == problem]
+        op = with_constants("cutlass-gemm", left_out(*priced, problem[:3]))
         yield problem, replay(tilesat.space(op, chip=chip, rules="legal", **rows[0]["problem"]), rows, "ms")
 
 

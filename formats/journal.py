@@ -112,5 +112,6 @@ def locked(target: Path, wait_seconds: float = 0) -> Iterator[None]:
         try:
             yield
         finally:
-            with contextlib.suppress(OSError):
-                marker.unlink()
+            if not wait_seconds:  # a waiter could lock the removed file, while a newcomer locks a fresh one
+                with contextlib.suppress(OSError):
+                    marker.unlink()

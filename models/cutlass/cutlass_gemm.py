@@ -34,7 +34,7 @@ COMPILE_RULES = (
 )
 _F32, _F16, _S32 = DataType.FLOAT32, DataType.FLOAT16, DataType.INT32
 _ACCUMULATORS = {_F16: (_F32, _F16), DataType.INT8: (_S32,)}
-_MEASURED_SM = 75
+_MEASURED_SM, _MEASURED_ERROR = 75, 0.11
 NOTE = "Registers are estimated. The cost was fitted on an RTX 2080 Ti, where its median error for large f16 is 11%."
 
 
@@ -67,6 +67,7 @@ def cutlass_gemm(p: GemmProblem, gpu: Gpu) -> Model:
     ties = [mode, -sum(alignments.values()), -t.stages, -t.instruction.k, t.counts.k, t.rereads]
     price(model, gpu, t, work, registers, ties)
     model.calibrated = gpu.sm == _MEASURED_SM and p.element_A == _F16 and p.element_accumulator == _F32
+    model.error = _MEASURED_ERROR if model.calibrated else None
     model.notes.append(NOTE)
     return model
 
