@@ -58,8 +58,8 @@ def space(
         if calibration:
             raise InputError("a calibration belongs to an operator; on a Model, call set_constant")
         return Space(op, rules)
-    first, *others = chip if isinstance(chip, list | tuple) and chip else [chip or None]
-    return Space(instantiate(also_on(operator(op, calibration), others), problem, first), rules)
+    chips = list(chip) if isinstance(chip, list | tuple) else [chip] if chip else []
+    return Space(instantiate(also_on(operator(op, calibration), chips[1:]), problem, next(iter(chips), None)), rules)
 
 
 def operators() -> list[str]:
