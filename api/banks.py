@@ -97,9 +97,11 @@ def _timings(source: Source) -> Iterator[Timing]:
     if isinstance(source, SolveResult | TuneResult):
         yield from _of_result(source)
         return
-    for timing in read_table(operator(OP), source):
+    timings = read_table(operator(OP), source)
+    is_timed = any(timing.time_us or timing.error for timing in timings if not timing.case.unsupported)
+    for timing in timings:
         failed = Case(timing.case.place, unsupported="the run failed")
-        yield Timing(failed, None) if timing.error and not timing.time_us else timing
+        yield Timing(failed, None) if is_timed and not timing.time_us and not timing.case.unsupported else timing
 
 
 def _of_result(result: SolveResult | TuneResult) -> Iterable[Timing]:

@@ -235,21 +235,28 @@ class Tuner:
         if not isinstance(timeout, int | float) or not 0 < timeout <= MAX_SECONDS:
             raise InputError(f"the timeout must be more than 0 and at most {MAX_SECONDS} seconds, not {timeout!r}")
         timer = functools.partial(by_function, measure) if callable(measure) else self._command(measure)
-        while len(self._trials) < runs and self.ask():
-            number = self._pending.pop()
-            trial = self._trial(number)
-            with self._log.attempt(self._row(number)) if self._log else contextlib.nullcontext(0) as deaths:
-                try:
-                    if deaths >= _MOST_DEATHS:
-                        raise RunError(f"the process died in this run {deaths} times")
-                    outcome: dict[str, Any] = {"time_us": timer(trial.variant | trial.tiling, timeout)}
-                except RunError as error:
-                    outcome = {"error": str(error)}
-                self._inside.add(number)
-                trial = self._record(number, trial.model_copy(update=outcome))
+        while sum(number in self._inside for number, _ in self._trials) < runs and self.ask():
+            trial = self._time(self._pending.pop(), lambda values: timer(values, timeout))
             if on_trial:
                 on_trial(trial)
         return self.result()
+
+    def _time(self, number: int, timer: Callable[[dict[str, Any]], float]) -> Trial:
+        trial, done = self._trial(number), len(self._trials)
+        self._inside.add(number)
+        with self._log.attempt(self._row(number)) if self._log else contextlib.nullcontext(0) as deaths:
+            try:
+                if deaths >= _MOST_DEATHS:
+                    raise RunError(f"the process died in this run {deaths} times")
+                outcome: dict[str, Any] = {"time_us": timer(trial.variant | trial.tiling)}
+            except RunError as error:
+                outcome = {"error": str(error)}
+            try:
+                return self._record(number, trial.model_copy(update=outcome))
+            except KeyboardInterrupt:  # a run that is saved twice does no harm
+                if len(self._trials) == done:
+                    self._record(number, trial.model_copy(update=outcome))
+                raise
 
     def _command(self, words: str | Sequence[str]) -> Command:
         model = self._space.model

@@ -31,7 +31,7 @@ def bank_path(path: StrPath, stem: str | None) -> Path:
 
 def read_lines(path: StrPath) -> list[tuple[str, Entry]]:
     """Each line of a bank, and its entry."""
-    lines = []
+    lines: list[tuple[str, Entry]] = []
     for number, line in enumerate(read_text(path).split("\n"), 1):
         if line.strip():
             entry = read_json(line, str(path), number)

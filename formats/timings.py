@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from tilesat.formats.cases import read_case
+from tilesat.formats.cases import read_cases
 from tilesat.formats.dialects import dialect_of
 from tilesat.formats.tables import Row
 from tilesat.models.operator import Operator
@@ -22,10 +22,10 @@ _LEAST_US, _MOST_US = 1e-6, 1e15
 
 def read_timings(operator: Operator, rows: Iterable[Row]) -> list[Timing]:
     """A row is a case with a time. One whose time is left out, or is a word such as `failed`, is a failed run."""
-    return [_timing(operator, place, row) for place, row in rows]
+    return [timing for place, row in rows for timing in _timings(operator, place, row)]
 
 
-def _timing(operator: Operator, place: str, row: Mapping[str, Any]) -> Timing:
+def _timings(operator: Operator, place: str, row: Mapping[str, Any]) -> list[Timing]:
     own = set(map(fold, operator.problem.model_fields))
     columns = {name: fold(name).replace("µ", "u").replace("μ", "u").replace("(", "").strip(")") for name in row}
     times = [name for name, key in columns.items() if key in TIME_COLUMNS.keys() - own and row[name] is not None]
@@ -38,12 +38,14 @@ def _timing(operator: Operator, place: str, row: Mapping[str, Any]) -> Timing:
     except InputError as error:
         raise InputError(f"{place}: {times[0]}: {error}") from None
     remarks = (TIME_COLUMNS.keys() | _REMARKS) - own
-    case = read_case(operator, place, {name: row[name] for name, key in columns.items() if key not in remarks})
-    reason = case.unsupported or dialect_of(operator).unmodelled(case.problem)
+    cases = read_cases(operator, place, {name: row[name] for name, key in columns.items() if key not in remarks})
+    if times and len(cases) > 1:
+        raise InputError(f"{place}: the row has one time for {len(cases)} tilings")
+    unmodelled = dialect_of(operator).unmodelled
     said = next((str(row[name]) for name, key in columns.items() if key == "error" and row[name]), None)
     if times and time_us is None:
         said = said or str(row[times[0]])
-    return Timing(replace(case, unsupported=reason), time_us, said)
+    return [Timing(replace(c, unsupported=c.unsupported or unmodelled(c.problem)), time_us, said) for c in cases]
 
 
 def read_time(value: Any, scale: float = 1.0) -> float | None:

@@ -58,7 +58,7 @@ class TuningLog:
         """Marks a run as under way, and gives the number of times that the process has died during this same run."""
         digest = hashlib.sha256(json.dumps(row).encode()).hexdigest()[:16]
         marker = self.path.with_name(f".{self.path.name[:100]}.{digest}.running")
-        with marker.open("ab") as file:
+        with locked(self.path, _WAIT_SECONDS), marker.open("ab") as file:  # a lock that fails does so before the run
             deaths = file.tell()
             file.write(b".")
         try:

@@ -49,7 +49,7 @@ def fit(prices: Prices, cycles: np.ndarray, rows: np.ndarray) -> dict[str, int]:
 
     def slopes(moves: np.ndarray) -> np.ndarray:
         steps = _STEP * np.eye(len(moves))
-        return np.array([errors(moves + step) - errors(moves - step) for step in steps]).T / (2 * _STEP)
+        return np.column_stack([(errors(moves + step) - errors(moves - step)) / (2 * _STEP) for step in steps])
 
     bounds = (np.log(0.9) - start, np.log(MAX_CONSTANT + 1) - start)
     moves = least_squares(errors, np.zeros(len(start)), slopes, bounds, ftol=1e-6, max_nfev=60).x

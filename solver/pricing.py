@@ -87,5 +87,5 @@ class Prices:
             values[leaves[name]] = constants[name]
         for op, (results, *args) in steps:
             values[results] = _ON_REALS[op](*(values[arg] for arg in args))
-        cheapest: np.ndarray = np.minimum.reduceat(values[self._roots], self._first_roots)
-        return np.maximum(cheapest, 1)
+        cheapest: np.ndarray = np.minimum.reduceat(values[self._roots], self._first_roots).clip(1)
+        return cheapest

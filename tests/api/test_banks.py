@@ -94,6 +94,15 @@ def test_a_log_gives_its_fastest_run_that_a_bank_can_hold(cli, tmp_path):
     assert result.best.tiling.items() <= entries(tmp_path / NAME)[0]["knowledge"].items()
 
 
+def test_the_results_of_a_batch_become_a_bank(cli, tmp_path):
+    rows = [{"op": "matmul", "problem": {"m": m, "n": 64, "k": 64}} for m in (32, 64, 0)]
+    rows.append({"op": "akg-matmul", "problem": dict(tilesat.operator("akg-matmul").example)})
+    (tmp_path / "layers.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    cli("batch", tmp_path / "layers.jsonl", "-o", tmp_path / "results.jsonl", "--workers", "1")
+    report = cli("bank", tmp_path / "results.jsonl", "-o", tmp_path, "--json").json
+    assert (report["added"], sum(report["skipped"].values())) == (2, 2)
+
+
 def test_writers_at_the_same_time_lose_no_entry(tmp_path):
     results = [tilesat.space("matmul", m=16 * m, n=16, k=16).solve() for m in range(1, 9)]
     with ThreadPoolExecutor(8) as pool:

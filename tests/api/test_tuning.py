@@ -1,7 +1,10 @@
+import contextlib
 import csv
 import itertools
 import json
+import multiprocessing
 import os
+import random
 import shlex
 import signal
 import subprocess
@@ -93,7 +96,35 @@ def test_an_interrupt_is_no_failed_run(space, log):
 
     with pytest.raises(KeyboardInterrupt):
         tilesat.tune(space, interrupted, log=log)
-    assert list(log.parent.iterdir()) == []
+    assert not log.exists() and not list(log.parent.glob("*.running"))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_kills_at_random_moments_lose_no_finished_run(log):
+    rng, kept = random.Random(0), []
+    for n in range(1000, 1020):
+        space, (reader, writer) = tilesat.space(OPERATOR, n=n), multiprocessing.Pipe(duplex=False)
+
+        def started(tiling, writer=writer):
+            writer.send(tiling)
+            return device(tiling)
+
+        child = multiprocessing.get_context("fork").Process(
+            target=tilesat.tune, args=(space, started), kwargs={"log": log, "runs": 25}
+        )
+        child.start()
+        writer.close()
+        begun = [reader.recv() for _ in range(rng.randint(1, 4))]
+        time.sleep(rng.random() / 200)
+        child.kill()
+        child.join()
+        with contextlib.suppress(EOFError):
+            while True:
+                begun.append(reader.recv())
+        saved = [trial.tiling for trial in tilesat.Tuner(space, log=log).result().trials]
+        assert saved in (begun, begun[:-1])
+        kept += saved
+    assert [row["tiling"] for row in logged(log)] == kept != []
 
 
 def test_a_log_cut_at_any_byte_keeps_every_whole_run(space, log):
