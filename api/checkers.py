@@ -39,7 +39,7 @@ def check(tiling):
 def checker(space: Space) -> Check:
     """A function for the usual sets of fields, which hands any other tiling to a function for its own names."""
     space.check_settled()
-    model, rules = space.model, space.model.rules("legal")
+    model, rules = space.model, [*space.model.rules("legal"), space.model.computable()]
     forms: dict[tuple[str, ...], Check] = {}
 
     def exactly(tiling: Mapping[str, Any]) -> bool:

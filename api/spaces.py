@@ -257,7 +257,7 @@ class Space:
         self, given: dict[str, int], *, time_limit: float = DEFAULT_SECONDS, repair: bool = True
     ) -> Verdict:
         self.check_settled()
-        clock, rules = new_clock(time_limit), [*self.model.rules(), *self.narrowing]
+        clock, rules = new_clock(time_limit), self.judged_rules()
         given = with_assumed(self.model, given)
         judge = self._judge(given if self.model.is_settled_by(given, rules) else self._complete(given, clock))
         broken = judge.broken(rules)
@@ -280,12 +280,17 @@ class Space:
             repair=nearest,
         )
 
+    def judged_rules(self) -> list[Rule]:
+        """Every rule that a verdict reports on."""
+        return [*self.model.rules(), self.model.computable(), *self.narrowing]
+
     def _complete(self, given: dict[str, int], clock: Clock) -> dict[str, int]:
         legal = self.model.rules("legal")
         for rules in [[*legal, *self.narrowing]] + [legal] * bool(self.narrowing):
             if (codes := repair.complete(self.model, rules, given, clock)) is not None:
                 return codes
-        return repair.least_broken(self.model, legal, given, clock)
+        beyond = repair.complete_beyond_domains(self.model, legal, given, clock)
+        return beyond or repair.least_broken(self.model, legal, given, clock)
 
     def repair(self, tiling: Mapping[str, Any], *, time_limit: float = DEFAULT_SECONDS) -> Solution | None:
         """The nearest legal tiling, or None if there is none.

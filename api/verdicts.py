@@ -117,7 +117,7 @@ class Verdicts:
     def _judge(self, space: Space, rows: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
         """Records the verdicts on rows that give the same fields."""
         space.check_settled()
-        rules = [*space.model.rules(), *space.narrowing]
+        rules = space.judged_rules()
         assumed = with_assumed(space.model, {})  # one that reads other fields is left to each row
         columns = {name: np.full(len(rows), code) for name, code in assumed.items()} | dict(columns)
         if not space.model.is_settled_by(columns, rules):

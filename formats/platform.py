@@ -37,7 +37,7 @@ class _Platform:
     def __init__(self, path: StrPath) -> None:
         self.path = path
         parser = configparser.ConfigParser(
-            delimiters="=", inline_comment_prefixes="#", interpolation=None, strict=False, allow_no_value=True
+            delimiters="=", inline_comment_prefixes="#", interpolation=None, allow_no_value=True
         )
         try:
             parser.read_file((line.strip() for line in read_text(path, MIB).splitlines()), str(path))
@@ -63,7 +63,8 @@ def read_platform(path: StrPath) -> Chip:
         "cube_cores": file.get("SoCInfo", "cube_core_cnt") or file.require("SoCInfo", "ai_core_cnt"),
         "vector_cores": file.get("SoCInfo", "vector_core_cnt", 0),
         "memory": file.get("SoCInfo", "memory_size"),
-        "split_cores": resolve_name(f"cube_vector_combine in {path}:", combine, ["split", "fuse"]) == "split",
+        "split_cores": resolve_name(f"cube_vector_combine in {path}:", combine, ["split", "fuse", "fuse,split"])
+        == "split",
         "fixpipe": file.get("AICoreSpec", "support_fixpipe", False),
         "bt": file.get("AICoreSpec", "bt_size", 0),
         "fb": [file.get("AICoreSpec", f"fb{index}_size", 0) for index in range(4)],

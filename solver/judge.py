@@ -88,6 +88,8 @@ class Judge:
         tree = term(rule.condition)
         while getattr(tree, "op", None) is Op.AND:
             tree = min((part for part in tree.args if not self.value(Expr(part))), key=self._remoteness)
+        while self.value(Expr(tree)) is None and (inner := self._undefined_part(tree)) is not None:
+            tree = inner
         if tree.is_Integer:
             return f"{rule.why or rule.name}; no tiling of this problem can meet that"
         shown = {symbol.name: self._shown(symbol) for symbol in sorted(tree.free_symbols, key=str)[:_SHOWN_VALUES]}
@@ -95,6 +97,10 @@ class Judge:
         fault = "divides by zero" if self.value(Expr(tree)) is None else "fails"
         detail = f"{render(self._in_words(tree))} {fault}" + (f" with {values}" if values else "")
         return f"{rule.why}: {detail}" if rule.why else detail
+
+    def _undefined_part(self, tree: sympy.Expr) -> sympy.Expr | None:
+        parts = [self._model.formulas[tree.name]] if tree.is_Symbol else tree.args
+        return next((part for part in parts if self.value(Expr(part)) is None), None)
 
     def _in_words(self, tree: sympy.Expr) -> sympy.Expr:
         """The tree to print, with `mode == "even"` for the comparison of their codes."""

@@ -12,7 +12,7 @@ from tilesat.schemas.chips import Memory
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.results import RuleKind
 from tilesat.solver.domain import Domain
-from tilesat.solver.expr import Expr, Value, align_up, all_of, maximum, term
+from tilesat.solver.expr import Expr, Value, align_up, all_of, any_of, maximum, negate, term
 from tilesat.solver.fields import Field
 
 HARDWARE, KERNEL, CONVENTION = RuleKind.HARDWARE, RuleKind.KERNEL, RuleKind.CONVENTION
@@ -234,6 +234,12 @@ class Model:
         derived = [Expr.named(name) for name in self.fields if name not in self.variables]
         cost = [] if self.cost is None else [self.cost, *self.terms.values(), *self.ties]
         return [*derived, *cost, *(buffer.bytes for pool in self.pools.values() for buffer in pool.buffers)]
+
+    def computable(self) -> Rule:
+        """What the engines keep unasked, as a rule to judge by. It holds where another rule already tells the fault."""
+        has_values = all_of(Expr(term(quantity)) == quantity for quantity in self.quantities())
+        is_told = [negate(rule.condition) for rule in self.rules("legal")]
+        return Rule("computable", any_of([has_values, *is_told]), KERNEL, "the fields, buffers and cost have values")
 
     def variables_read(self, values: Iterable[Value], given: Collection[str]) -> set[str]:
         """The variables that `values` depend on once the `given` fields are known."""

@@ -18,6 +18,20 @@ def complete(model: Model, rules: Sequence[Rule], given: Mapping[str, int], cloc
     return _best(Question(model, rules, model.objectives, given), given, clock)
 
 
+def complete_beyond_domains(
+    model: Model, rules: Sequence[Rule], given: Mapping[str, int], clock: Clock
+) -> Codes | None:
+    """As `complete`, where a given derived field needs more of a variable than its range holds, up to its own value."""
+    longer: dict[str, Domain] = {}
+    for name in given.keys() - model.variables.keys():
+        for part in model.variables_read([Expr(model.formulas[name])], given):
+            values = longer.get(part, model.variables[part].domain).values
+            is_count = part in model.fields and not model.fields[part].labels
+            if is_count and isinstance(values, range) and values.stop <= given[name] <= MAX_VALUE:
+                longer[part] = Domain(range(values.start, given[name] + 1, values.step))
+    return _best(Question(model, rules, model.objectives, given, longer), given, clock) if longer else None
+
+
 def least_broken(model: Model, rules: Sequence[Rule], given: Mapping[str, int], clock: Clock) -> Codes:
     """The values for the other variables that break the fewest rules, and overflow by the fewest bytes."""
     broken = sum(select(negate(rule.condition), 1, 0) for rule in rules)

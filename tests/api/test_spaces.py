@@ -54,6 +54,21 @@ def test_verify_takes_values_outside_the_domain_and_explains_a_broken_rule(space
     assert "order=by-column, rows=1" in violation.message
 
 
+def test_a_tiling_whose_cost_divides_by_zero_is_illegal():
+    model = Model()
+    model.minimize(1 + model.define("steps", 100 // model.choose("tile", [0, 1])))
+    space = tilesat.space(model)
+    (violation,) = space.verify({"tile": 0}).violations
+    assert (violation.rule, space.checker()({"tile": 0})) == ("computable", False)
+    assert violation.message.endswith("100 // tile divides by zero with tile=0")
+
+
+def test_a_given_derived_field_may_take_a_variable_past_its_range():
+    verdict = tilesat.space("matmul", m=16, n=16, k=64).verify({"depthA1": 16, "baseK": 16})
+    assert verdict.legal
+    assert verdict.tiling["stepKa"] in (8, 16)  # the search itself stops at 4
+
+
 def test_buffers_that_are_never_alive_together_share_space():
     model, ub = Model(), Memory("ub", 100)
     size = model.choose("size", range(1, 100))

@@ -61,6 +61,12 @@ def test_a_broken_platform_file_names_the_cause(tmp_path, old, new, cause):
         tilesat.chip(tmp_path / "chip.ini")
 
 
+def test_a_key_given_twice_is_refused(tmp_path):
+    (tmp_path / "chip.ini").write_text(PLATFORM.replace("l1_size=8192", "l1_size=8192\nl1_size=1"))
+    with pytest.raises(tilesat.InputError, match="l1_size"):
+        tilesat.chip(tmp_path / "chip.ini")
+
+
 def test_a_changed_chip_says_so_in_its_name():
     chip = tilesat.chip("910b3", L1="256KiB", **{"rates.l2_read": 50})
     assert (chip.l1, chip.l1.name, chip.rate("l2_read")) == (262144, "l1", 50)

@@ -81,6 +81,8 @@ def test_verify_judges_any_integers_one_at_a_time_and_as_a_table(case):
     verdicts = space.verify_table(dict(zip(space.fields, zip(*points, strict=True), strict=True)))
     for index, point in enumerate(points):
         broken = [f"r{i}" for i, rule in enumerate(case.rules) if not plain(rule, point)]
+        if plain(case.cost, point) is None and all(plain(rule, point) in (None, True) for rule in case.rules):
+            broken.append("computable")
         assert (verdicts[index].broken_rules, verdicts[index].cycles) == (broken, plain(case.cost, point))
         if index % 29 == 0:
             verdict = space.verify(dict(zip(space.fields, point, strict=True)), repair=False)
