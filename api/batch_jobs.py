@@ -21,7 +21,7 @@ from tilesat.schemas.errors import InputError, LimitError
 from tilesat.solver.digest import digest, model_digest
 
 COLUMNS = ("op", "problem", "chip", "rules", "name", "count")
-_REMARKS = frozenset({"id", "source", "origin", "comment", "note"})
+_REMARKS = frozenset({"id", "source", "origin", "description", "comment", "comments", "note", "notes", "remarks"})
 
 
 class Heading(Schema):

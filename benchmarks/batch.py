@@ -15,6 +15,8 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
+from peers import zigzag_seconds
+
 NETWORKS = Path(__file__).parent.parent / "examples" / "networks"
 COMMAND = [sys.executable, "-c", "from tilesat.cli.main import main; main()", "batch"]
 
@@ -69,6 +71,7 @@ def networks(folder, rows):
         for workers in (1, 2):
             timed = run(NETWORKS / f"{name}.onnx", folder / "out.jsonl", "--size", sizes, "--workers", workers)
             print(f"{name:18} workers={workers} {timed}")
+    print(f"ZigZag, one convolution, without its imports: {zigzag_seconds('conv'):.2f} s CPU")
 
 
 if __name__ == "__main__":

@@ -1,18 +1,18 @@
 """Builds the matmul table for m in 1..8192 and checks it from outside, then times proofs. Times are CPU seconds.
 
-python benchmarks/dispatch.py [--solved 200] [--only table|proofs|grid]
+python benchmarks/dispatch.py [table] [proofs] [grid]
 """
 
-import argparse
 import random
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import tilesat
 
-SIZES = range(1, 8193)
+SIZES, SOLVED = range(1, 8193), 200
 ON_CORES = {"singleCoreN": "n", "baseM": 128}
 RULES = {
     "tiles that shrink with m": ({"baseM": "min(128, align_up(m, 16))", "baseN": 256, "baseK": 64}, "plain"),
@@ -43,7 +43,7 @@ def from_header(table):
         return [list(map(int, line.split())) for line in subprocess.check_output([Path(folder, "a.out")]).splitlines()]
 
 
-def one_range(solved):
+def one_range():
     table, seconds = timed(tilesat.dispatch, "matmul", m=SIZES, n=4096, k=4096, time_limit=3600)
     proved = sum(entry.legality == "proved" for entry in table.entries)
     print(f"{len(table.entries)} entries, {proved} proved legal, from {sum(e.solved for e in table.entries)} solves")
@@ -52,23 +52,23 @@ def one_range(solved):
     exec(table.emit("python"), namespace)
     tilings = list(map(namespace["matmul_tiling"], SIZES))
     print("the header agrees with the function:", from_header(table) == [list(t.values()) for t in tilings])
-    gaps = [gap(table, m=m) for m in random.Random(1).sample(SIZES, solved)]
-    print(f"at {solved} random m: worst gap {max(gaps):.2f}%, mean {sum(gaps) / solved:.2f}%", flush=True)
+    gaps = [gap(table, m=m) for m in random.Random(1).sample(SIZES, SOLVED)]
+    print(f"at {SOLVED} random m: worst gap {max(gaps):.2f}%, mean {sum(gaps) / SOLVED:.2f}%", flush=True)
     spaces = (tilesat.space("matmul", m=m, n=4096, k=4096) for m in SIZES)
     legal = sum(space.verify(tiling, repair=False).legal for space, tiling in zip(spaces, tilings, strict=True))
     print(f"legal at {legal} of {len(SIZES)} sizes")
 
 
-def two_ranges(solved):
+def two_ranges():
     ranges = {"m": range(1024, 8193), "n": range(1024, 4097, 256)}
     table, seconds = timed(tilesat.dispatch, "matmul", **ranges, k=4096, time_limit=3600)
     generator = random.Random(1)
-    gaps = [gap(table, **{name: generator.choice(values) for name, values in ranges.items()}) for _ in range(solved)]
+    gaps = [gap(table, **{name: generator.choice(values) for name, values in ranges.items()}) for _ in range(SOLVED)]
     print(f"m and n: {len(table.entries)} entries in {seconds:.1f} s")
-    print(f"at {solved} random shapes: worst gap {max(gaps):.2f}%, and {sum(g > 5 for g in gaps)} above 5%")
+    print(f"at {SOLVED} random shapes: worst gap {max(gaps):.2f}%, and {sum(g > 5 for g in gaps)} above 5%")
 
 
-def proofs(solved):
+def proofs():
     for name, (rule, kernel) in RULES.items():
         sizes = {"m": range(1, 10**9 + 1), "n": 4096, "k": 4096}
         proof, seconds = timed(tilesat.prove, "matmul", rule, **sizes, kernel=kernel, time_limit=300)
@@ -76,10 +76,5 @@ def proofs(solved):
 
 
 if __name__ == "__main__":
-    parts = {"table": one_range, "proofs": proofs, "grid": two_ranges}
-    parser = argparse.ArgumentParser()
-    parser.add_argument("--solved", type=int, default=200)
-    parser.add_argument("--only", choices=parts)
-    arguments = parser.parse_args()
-    for part in [arguments.only] if arguments.only else parts:
-        parts[part](arguments.solved)
+    for part in sys.argv[1:] or ["table", "proofs", "grid"]:
+        {"table": one_range, "proofs": proofs, "grid": two_ranges}[part]()

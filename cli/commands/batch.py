@@ -1,5 +1,6 @@
 """`tilesat batch` and `tilesat parts`."""
 
+import sys
 from collections import Counter
 from typing import TYPE_CHECKING, Annotated
 
@@ -135,5 +136,6 @@ def _omissions(summary: "BatchSummary") -> list[str]:
 
 
 def _plain(text: str) -> str:
-    """Keeps a name from steering the terminal."""
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    """Keeps a name from steering the terminal, or from failing in its encoding."""
+    printable = "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+    return printable.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)

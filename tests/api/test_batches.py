@@ -106,7 +106,7 @@ def test_a_calibration_makes_only_its_own_operator_stale(tmp_path, out):
 
 
 def test_a_choice_of_kernels_is_verified_and_exported_as_the_one_chosen(tmp_path, out):
-    done = run([{"op": "matmul", "m": 16, "n": 16, "k": 256, "kernel": "auto"}], out)
+    done = run([{"op": "matmul", "m": 16, "n": 16, "k": 256, "kernel": "any"}], out)
     done.export(tmp_path / "t.csv")
     (row,) = done
     assert row.verified and f"kernel={row.solutions[0].variant['kernel']}" in (tmp_path / "t.csv").read_text()
