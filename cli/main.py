@@ -13,6 +13,8 @@ from tilesat.cli import commands
 from tilesat.cli.status import Exit
 from tilesat.schemas.errors import InputError, LimitError
 
+_FIRST = ("solve", "verify", "count", "enumerate", "sample", "describe", "chips")  # in --help
+
 
 def build_app() -> typer.Typer:
     app = typer.Typer(
@@ -24,6 +26,7 @@ def build_app() -> typer.Typer:
     )
     for module in pkgutil.iter_modules(commands.__path__):
         importlib.import_module(f"{commands.__name__}.{module.name}").register(app)
+    app.registered_commands.sort(key=lambda command: (*_FIRST, command.name).index(command.name))
     return app
 
 

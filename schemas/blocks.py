@@ -49,7 +49,9 @@ def _values_alone(value: Any) -> Any:
 
 
 Formula = Annotated[int | str, PlainValidator(_formula, json_schema_input_type=int | str)]
-Formulas = Annotated[tuple[Formula, ...], BeforeValidator(_alone_or_listed)]
+Formulas = Annotated[
+    tuple[Formula, ...], BeforeValidator(_alone_or_listed, json_schema_input_type=int | str | list[int | str])
+]
 Named = BeforeValidator(_named_entries)
 Frontend = Annotated[Literal["triton-ascend", "tilelang-mlir", "tilelang-ascend", "plain"], one_word_of(*FRONTENDS)]
 MemoryName = Annotated[Literal["ub", "l1", "l0a", "l0b", "l0c", "bt"], one_word_of(*MEMORIES)]
@@ -107,22 +109,29 @@ class Reported(Schema):
     memory: MemoryName = "ub"
 
 
+_Blocks = dict[str, BlockValues | list[int] | int] | list[str]
+_Buffers = dict[str, KernelBuffer] | list[KernelBuffer]
+
+
 class BlocksProblem(Schema):
     frontend: Frontend = Field("triton-ascend", description=f"who lays the buffers out: {', '.join(FRONTENDS)}")
     sizes: dict[str, KernelSize] = Field(
         default_factory=dict, max_length=MAX_ITEMS, description="name to number; a word such as N=4096 changes one"
     )
     blocks: Annotated[
-        dict[str, Annotated[BlockValues, BeforeValidator(_values_alone)]], BeforeValidator(_names_alone)
+        dict[str, Annotated[BlockValues, BeforeValidator(_values_alone)]],
+        BeforeValidator(_names_alone, json_schema_input_type=_Blocks),
     ] = Field(
         min_length=1,
         max_length=MAX_BLOCKS,
         description="name to values: {} for powers of two up to 65536, {values}, or {min, max, multiple_of}",
     )
-    buffers: Annotated[tuple[KernelBuffer, ...], Named] = Field(
-        (),
-        max_length=MAX_ITEMS,
-        description="each {name, shape, dtype}, and perhaps memory, multi_buffered, copies, live and pad",
+    buffers: Annotated[tuple[KernelBuffer, ...], BeforeValidator(_named_entries, json_schema_input_type=_Buffers)] = (
+        Field(
+            (),
+            max_length=MAX_ITEMS,
+            description="each {name, shape, dtype}, and perhaps memory, multi_buffered, copies, live and pad",
+        )
     )
     grid: Formulas = Field((), max_length=MAX_AXES, description="the programs launched along each axis")
     require: Formulas = Field((), max_length=MAX_ITEMS, description="conditions that the kernel needs")

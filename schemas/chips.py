@@ -42,7 +42,7 @@ def _read_bytes(value: Any) -> Any:
     return int(TypeAdapter(ByteSize).validate_python(value))
 
 
-Bytes = Annotated[int, Field(ge=0, le=2**48), BeforeValidator(_read_bytes)]
+Bytes = Annotated[int, Field(ge=0, le=2**48), BeforeValidator(_read_bytes, json_schema_input_type=int | str)]
 
 
 class Device(Schema):

@@ -4,7 +4,7 @@ import re
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator
+from pydantic import BeforeValidator, WithJsonSchema
 
 from tilesat.schemas.base import fold
 from tilesat.schemas.errors import unknown_name
@@ -65,4 +65,5 @@ def read_dtype(spelling: Any) -> DataType:
     return _BY_SPELLING[fold(bare)]
 
 
-DType = Annotated[DataType, BeforeValidator(read_dtype)]
+_ANY_SPELLING = WithJsonSchema({"type": "string", "examples": list(map(str, DataType))}, mode="validation")
+DType = Annotated[DataType, BeforeValidator(read_dtype), _ANY_SPELLING]

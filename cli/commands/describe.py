@@ -1,4 +1,4 @@
-"""`tilesat describe` and `tilesat chips`."""
+"""`tilesat describe`, `chips` and `schema`."""
 
 from typing import Annotated
 
@@ -10,6 +10,7 @@ from tilesat.cli.options import ChipChanges, ChipName, Json, ProblemWords, Reque
 def register(app: typer.Typer) -> None:
     app.command("describe")(describe)
     app.command("chips")(chips)
+    app.command("schema")(schema)
 
 
 def describe(
@@ -82,6 +83,18 @@ def chips(
         )
         display.print_table([catalogue.title, *catalogue.shown], rows, right=range(1, len(catalogue.shown) + 1))
     return None
+
+
+def schema(
+    file: Annotated[str, typer.Argument(metavar="problem|kernel|tilings|timings|batch|table", help="A kind of file.")],
+    op: Annotated[str | None, typer.Argument(metavar="[OP]", help="The operator that the file is for.")] = None,
+) -> None:
+    """Print the JSON Schema of a file that you write."""
+    import json
+
+    from tilesat.json_schemas import json_schema
+
+    print(json.dumps(json_schema(file, op), indent=2))
 
 
 def _flat(figures: dict[str, object]) -> list[tuple[str, object]]:

@@ -1,0 +1,66 @@
+"""JSON Schemas of the files that users write, for editors to complete and check them by."""
+
+from collections.abc import Callable
+from typing import Any
+
+from pydantic import Field, TypeAdapter, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core.core_schema import BeforeValidatorFunctionSchema
+
+from tilesat.formats.timings import MICROSECONDS
+from tilesat.loading import OperatorChoice, operator, operators
+from tilesat.schemas.base import Schema, resolve_name
+from tilesat.schemas.blocks import BlocksProblem
+from tilesat.schemas.cutlass_table import Kernel
+from tilesat.schemas.errors import InputError
+
+_DIALECT = "https://json-schema.org/draft/2020-12/schema"
+_LABELS: dict[str, Any] = {"chip": (str | None, None), "name": (str | None, None)}
+
+
+def json_schema(file: str, op: OperatorChoice | None = None) -> dict[str, Any]:
+    """The schema of a `problem`, `kernel`, `tilings`, `timings`, `batch` or `table` file, or of one of its lines.
+
+    It describes the plain spelling of each name and value. tilesat reads other spellings too.
+    """
+    name = resolve_name("kind of file", file, [*_OF_AN_OPERATOR, *_GENERAL])
+    if name in _GENERAL:
+        shape = _GENERAL[name]()
+    elif op is None:
+        raise InputError(f"a {name} file depends on the operator; name one, as in `tilesat schema {name} matmul`")
+    else:
+        shape = _OF_AN_OPERATOR[name](operator(op).problem)
+    schema = TypeAdapter(shape).json_schema(schema_generator=_WithShorthands)
+    if "KernelBuffer" in schema.get("$defs", {}):  # in a table of buffers, the key is the name
+        schema["$defs"]["KernelBuffer"]["required"].remove("name")
+    return {"$schema": _DIALECT, **schema, "title": f"tilesat {name}"}
+
+
+class _WithShorthands(GenerateJsonSchema):
+    """Where a validator reads the input first, one number may stand for a list, and a word may be in capitals."""
+
+    def function_before_schema(self, schema: BeforeValidatorFunctionSchema) -> dict[str, Any]:
+        plain = super().function_before_schema(schema)
+        if plain.get("prefixItems", [{}])[0].get("type") == "integer":
+            return {"anyOf": [plain, plain["prefixItems"][0]]}
+        if "enum" in plain:
+            return plain | {"enum": list(dict.fromkeys([*plain["enum"], *map(str.upper, plain["enum"])]))}
+        return plain
+
+
+def _row(problem: type[Schema], **more: Any) -> Any:
+    return create_model("Row", problem=(problem | None, None), tiling=(dict[str, Any], ...), **_LABELS, **more)
+
+
+_OF_AN_OPERATOR: dict[str, Callable[[type[Schema]], Any]] = {
+    "problem": lambda problem: problem,
+    "tilings": _row,
+    "timings": lambda problem: _row(problem, **{f"time_{unit}": (float | None, None) for unit in MICROSECONDS}),
+}
+_GENERAL: dict[str, Callable[[], Any]] = {
+    "kernel": lambda: create_model("Kernel", __base__=BlocksProblem, chip=(str | None, None)),
+    "batch": lambda: create_model(
+        "Layer", op=(str, Field(examples=operators())), problem=(dict[str, Any], ...), **_LABELS
+    ),
+    "table": lambda: Kernel,
+}
