@@ -139,9 +139,15 @@ def _problem(kind: Kind, info: Mapping[str, int], dtype: DataType) -> dict[str, 
 
 def _dtype(named: Mapping[str, Any], info: Mapping[str, int]) -> DataType:
     """Two bytes are taken for float16, which is tiled as bfloat16 is."""
-    stated = named.get("dtype", named.get("a_dtype"))
-    if stated is not None:
-        return _DTYPE_CODES.get(str(stated)) or read_dtype(stated)
+    stated = {
+        name: _DTYPE_CODES.get(str(named[name])) or read_dtype(named[name])
+        for name in ("dtype", "a_dtype", "b_dtype")
+        if named.get(name) is not None
+    }
+    if len({dtype.bits for dtype in stated.values()}) > 1:
+        raise InputError(f"the RunInfo has {_words(stated)}, but both inputs must have elements of one size")
+    if stated:
+        return next(iter(stated.values()))
     size = next((info[name] for name in _BYTES if name in info), 32 // (info.get("k0") or 16))
     if size not in (2, 4):
         raise InputError(f"the RunInfo's elements have {size} bytes, and these kernels take 2 or 4")
@@ -151,12 +157,25 @@ def _dtype(named: Mapping[str, Any], info: Mapping[str, int]) -> DataType:
 def _groups(kind: Kind, info: Mapping[str, int], ci: int, co: int, c0: int) -> int:
     """The fewest groups that merge into the stated blocks. Any others that do have the same tilings."""
     stated = {name: info[name] for name in kind.merged if name in info}
+    if not stated:
+        return 1
+    fewest: dict[tuple[int, ...], int] = {}
     for groups in divisors(math.gcd(ci, co)):
-        merged = dict(zip(kind.merged, merge_groups(ci, co, groups, c0, for_filter=kind.for_filter), strict=True))
-        if groups <= MAX_GROUPS and stated.items() <= merged.items():
-            return groups
-    words = ", ".join(f"{name}={value}" for name, value in stated.items())
-    raise InputError(f"no number of groups turns {ci} and {co} channels, in blocks of {c0}, into the RunInfo's {words}")
+        merged = merge_groups(ci, co, groups, c0, for_filter=kind.for_filter)
+        if groups <= MAX_GROUPS and stated.items() <= dict(zip(kind.merged, merged, strict=True)).items():
+            fewest.setdefault(merged, groups)
+    if not fewest:
+        channels = f"{ci} and {co} channels, in blocks of {c0}"
+        raise InputError(f"no number of groups turns {channels}, into the RunInfo's {_words(stated)}")
+    groups, *others = fewest.values()
+    if others:
+        choice = f"{groups} and {others[0]} groups, which are tiled differently"
+        raise InputError(f"the RunInfo's {_words(stated)} fits both {choice}: give groups")
+    return groups
+
+
+def _words(members: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={value}" for name, value in members.items())
 
 
 def _output_padding(kind: Kind, info: Mapping[str, int], unpadded: Conv3dProblem) -> list[int]:

@@ -1,9 +1,9 @@
 """The problems of the 3D convolution gradients, each written as its forward convolution."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
 from tilesat.schemas.base import Count, Schema, Size, split_list
 from tilesat.schemas.dtypes import DataType, DType
@@ -12,17 +12,17 @@ MAX_EXTENT, MAX_GROUPS, MAX_KERNEL, MAX_WIDTH, MAX_BYTE = 2**31 - 2, 65535, 511,
 _MAX_STRIDE = {"D": 255, "H": 63, "W": 63}
 
 
-def _numbers(meaning: str, *counts: int) -> BeforeValidator:
+def _numbers(meaning: str, *counts: int) -> WrapValidator:
     """Reads a list of the last of these lengths. Each number of a shorter list stands for its neighbours too."""
 
-    def read(value: Any) -> Any:
+    def read(value: Any, check: ValidatorFunctionWrapHandler) -> tuple[int, ...]:
         listed = split_list(value)
         items = list(listed) if hasattr(listed, "__len__") else [listed]
         if len(items) not in counts:
             raise ValueError(f"give {meaning}")
-        return [item for item in items for _ in range(counts[-1] // len(items))]
+        return tuple(item for item in check(items) for _ in range(counts[-1] // len(items)))
 
-    return BeforeValidator(read)
+    return WrapValidator(read)
 
 
 def _supported(dtype: DataType) -> DataType:
@@ -69,6 +69,9 @@ class Axis(NamedTuple):
 class Conv3dProblem(Schema):
     """The filter gradient's problem, with the limits that all three operators share."""
 
+    max_depth_pad: ClassVar[int] = MAX_EXTENT  # this kernel skips padded planes with 32-bit counters
+    x_meaning: ClassVar[str] = "x_shape is N, Ci, D, H, W"
+
     x_shape: Annotated[tuple[Size, ...], _numbers("5 numbers: N, Ci, D, H and W", 5)] = Field(
         description="N, Ci, D, H, W: the forward convolution's input"
     )
@@ -112,19 +115,20 @@ class Conv3dProblem(Schema):
         if ci % self.groups or co % self.groups:
             yield "groups", f"groups={self.groups} must divide both Ci={ci} and Co={co}"
         if per_group * self.groups != ci:
-            yield "groups", f"filter_shape[1] is {per_group}, but Ci/groups is {ci}/{self.groups} = {ci // self.groups}"
+            wanted = f"Ci/groups is {ci}/{self.groups} = {ci // self.groups}"
+            yield "groups", f"filter_shape[1] is {per_group}, but {wanted}; {self.x_meaning}"
         if max(*self.x_shape, *self.filter_shape) > MAX_EXTENT:
             yield "window", f"an extent of x_shape or filter_shape may be at most {MAX_EXTENT}"
         for axis in self.axes:
-            yield from _axis_faults(axis)
+            yield from _axis_faults(axis, self.max_depth_pad)
 
 
-def _axis_faults(axis: Axis) -> Iterator[tuple[str, str]]:
+def _axis_faults(axis: Axis, max_depth_pad: int) -> Iterator[tuple[str, str]]:
     ceilings = [
         ("kernel-size", "kernel", axis.kernel, MAX_EXTENT if axis.name == "D" else MAX_KERNEL),
         ("stride", "stride", axis.stride, _MAX_STRIDE[axis.name]),
         ("dilation", "dilation", axis.dilation, MAX_BYTE),
-        ("pad", "pad", max(axis.before, axis.after), MAX_BYTE),
+        ("pad", "pad", max(axis.before, axis.after), max_depth_pad if axis.name == "D" else MAX_BYTE),
         ("output-padding", "output padding", axis.output_padding, max(axis.stride, axis.dilation) - 1),
         ("window", "convolution's output", axis.out, MAX_EXTENT),
     ]
@@ -138,6 +142,8 @@ def _axis_faults(axis: Axis) -> Iterator[tuple[str, str]]:
 
 class Conv3dInputProblem(Conv3dProblem):
     """The input gradient's problem."""
+
+    max_depth_pad = MAX_BYTE
 
     def _faults(self) -> Iterator[tuple[str, str]]:
         yield from super()._faults()
@@ -153,6 +159,8 @@ class Conv3dInputProblem(Conv3dProblem):
 
 class Conv3dTransposeProblem(Conv3dInputProblem):
     """The transposed convolution's problem. `x_shape` is its output."""
+
+    x_meaning = "x_shape is the N, Ci, D, H, W of the transposed convolution's output, not of its input"
 
     output_padding: Annotated[tuple[Count, ...], _PER_AXIS] = Field(
         (0, 0, 0), description="what x_shape has beyond the last window, along D, H and W, or one for all"

@@ -14,7 +14,7 @@ from tilesat.solver.model import CONVENTION, HARDWARE, KERNEL, Model
 def input_gradient(name: str, p: Conv3dInputProblem, chip: Chip) -> Model:
     g, chip = Geometry.of(p, for_filter=False), shared.usable_part(chip, p)
     model = shared.new_model(name, chip)
-    t = shared.choose_tiling(model, chip, _choices(g))
+    t = shared.choose_tiling(model, chip, _choices(g, chip))
     gemm = _split(model, g, t)
     _buffers(model, g, chip, t)
     shared.require_shared(model, chip, t, g.groups, g.kk)
@@ -26,10 +26,12 @@ def input_gradient(name: str, p: Conv3dInputProblem, chip: Chip) -> Model:
     return model
 
 
-def _choices(g: Geometry) -> shared.Choices:
+def _choices(g: Geometry, chip: Chip) -> shared.Choices:
     """Past its limit a field can shrink at no cost, for the reasons given in `_own_conventions`."""
     blocks = align_up(g.co1, g.pair)
     step = min(2 * g.pair * blocks, MAX_SIZE)
+    # To complete an odd k_al1 in float32, `verify` needs twice that k_bl1, which may be any that fits L1.
+    b_step = max(step, 2 * (chip.l1 // (g.kk * FRACTAL_BYTES))) if g.pair == 2 else step
     return {
         "m_l0": (ceil_div(g.h.size * g.w.size, 16) + ceil_div(g.w.size, 16) - 1, "pixels of dx in a tile, in sixteens"),
         "k_l0": (blocks * g.kk, "depth of a tile, in blocks of c0: one tap of one channel block of dy each"),
@@ -37,7 +39,7 @@ def _choices(g: Geometry) -> shared.Choices:
         "m_al1": (1, "tiles along M in one L1 buffer of A"),
         "n_bl1": (1, "tiles along N in one L1 buffer of B"),
         "k_al1": (step, "channel blocks of dy in one L1 buffer of A"),
-        "k_bl1": (step, "channel blocks of dy that one L1 buffer of B has the filter for"),
+        "k_bl1": (b_step, "channel blocks of dy that one L1 buffer of B has the filter for"),
         "batch_dim": (g.batch, "cores along the batch"),
         "d_dim": (g.d.size, "cores along the depth of dx"),
         "group_dim": (g.groups, "cores along the merged groups"),

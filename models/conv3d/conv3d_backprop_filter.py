@@ -24,7 +24,7 @@ def conv3d_backprop_filter(p: Conv3dProblem, chip: Chip) -> Model:
     """
     g, chip = Geometry.of(p, for_filter=True), shared.usable_part(chip, p)
     model = shared.new_model(NAME, chip)
-    t = shared.choose_tiling(model, chip, _choices(g))
+    t = shared.choose_tiling(model, chip, _choices(g, chip))
     gemm = _split(model, g, t)
     _buffers(model, g, chip, t)
     shared.require_shared(model, chip, t, g.groups, 1)
@@ -41,11 +41,12 @@ def _folds_depth(g: Geometry) -> bool:
     return g.groups == 1 and g.d.dilation == 1
 
 
-def _choices(g: Geometry) -> shared.Choices:
+def _choices(g: Geometry, chip: Chip) -> shared.Choices:
     """Past its limit a field can shrink at no cost, for the reasons given in `_own_conventions`."""
     m, k, row = g.co1 // g.pair, align_up(ceil_div(g.h.out * g.w.out, g.c0), g.pair), ceil_div(g.w.out, g.c0)
     n = ceil_div(g.ci1 * (g.d.kernel if _folds_depth(g) else 1), g.pair) * g.kk
-    step = min(2 * (k + row), MAX_SIZE)
+    # To complete one step, `verify` may have to repeat it for the other, and A's may be any that fits L1.
+    step = min(max(2 * (k + row), chip.l1 // FRACTAL_BYTES), MAX_SIZE)
     return {
         "m_l0": (m, "channels of dy in a tile, in sixteens"),
         "k_l0": (k + row - 1, "pixels of dy in a tile, in units of c0"),

@@ -34,6 +34,7 @@ SHARED_LIMITS = [
     ({"pad": [0, 0, 0, 0, 0, 256]}, "pad", "along W is 256"),
 ]
 INPUT_LIMITS = [
+    ({"pad": [0, 256, 0, 0, 0, 0]}, "pad", "along D is 256"),
     ({"stride": [4, 1, 1]}, "depth-stride", "at most the kernel's 3"),
     ({"x_shape": [1, 6, 8, 8, 4097]}, "width", "4097 pixels"),
     ({"x_shape": [1, 6, 8, 8, 4096], "stride": [1, 1, 62]}, "width", "4154 pixels"),
@@ -75,3 +76,14 @@ def test_output_padding_stays_below_the_stride_or_the_dilation():
 def test_a_malformed_field_is_refused(changes, cause):
     with pytest.raises(InputError, match=cause):
         Conv3dProblem.parse(LAYER | changes, "problem")
+
+
+def test_one_bad_number_for_all_sides_is_reported_once():
+    with pytest.raises(InputError) as refusal:
+        Conv3dProblem.parse(LAYER | {"pad": "same"}, "problem")
+    assert str(refusal.value).count("same") == 1
+
+
+def test_a_transposes_input_given_as_x_shape_is_explained():
+    with pytest.raises(InputError, match="output, not of its input"):
+        Conv3dTransposeProblem.parse({"x_shape": [2, 64, 8, 8, 8], "filter_shape": [64, 32, 2, 2, 2]}, "problem")

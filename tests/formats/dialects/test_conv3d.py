@@ -60,6 +60,13 @@ def test_a_run_info_without_its_groups_has_the_same_solution(op, data):
     assert tilesat.space(op, **info).solve().solutions == solutions
 
 
+def test_groups_are_not_guessed_where_the_tilings_would_differ():
+    info = {"batch": 1, "ci": 90, "co": 90, "di": 1, "hi": 8, "wi": 8, "kd": 1, "kh": 1, "kw": 1, "real_g": 2}
+    with pytest.raises(tilesat.InputError, match=r"real_g=2 fits both 9 and \d+ groups"):
+        tilesat.space(FILTER, **info)
+    assert tilesat.space(FILTER, **info, cin1_g=3).instance.problem.groups == 15
+
+
 def test_the_filter_run_info_holds_the_results_of_the_tiling():
     space = tilesat.space(FILTER, **PROBLEM).fix(batch_dim=1, d_dim=4, db_bl1=1)
     b_bytes = space.solve().solutions[0].usage["l1"].buffers["B: rows of x with their halo"]
@@ -88,7 +95,7 @@ def test_output_padding_is_recovered_from_the_extent_of_dy():
     assert tilesat.space(TRANSPOSE, **info).instance.problem.output_padding == (1, 2, 0)
 
 
-@pytest.mark.parametrize("stated", [{"a_dtype": 27}, {"a_dtype": "ge::DT_BF16"}, {"dtype": "bf16"}])
+@pytest.mark.parametrize("stated", [{"a_dtype": 27}, {"a_dtype": "ge::DT_BF16"}, {"dtype": "bf16"}, {"b_dtype": 27}])
 def test_bfloat16_can_be_stated(stated):
     sizes = dict.fromkeys(["batch", "ci", "co", "di", "hi", "wi", "kd", "kh", "kw"], "1")
     assert tilesat.space(FILTER, **sizes, **stated).instance.problem.dtype == "bfloat16"
@@ -100,6 +107,7 @@ def test_bfloat16_can_be_stated(stated):
         ({"ho": 15}, "ho is 15, but the rest implies 14"),
         ({"b_dtype_bytes": 2}, "b_dtype_bytes is 2, but the rest implies 4"),
         ({"a_dtype_bytes": 1}, "elements have 1 bytes"),
+        ({"a_dtype": 0, "b_dtype": 1}, "a_dtype=float32, b_dtype=float16"),
         ({"real_g": 3}, "no number of groups turns 64 and 128 channels"),
         ({"groups": 5}, "must divide both"),
         ({"groups": -1}, "groups"),

@@ -40,12 +40,21 @@ def _grid_only(chip):
     return dict.fromkeys(TILE, 2) | dict.fromkeys(GRID, chip.cube_cores)
 
 
+def useful_step(s, chip):
+    """Steps along K range further than this only so that `verify` can complete them, and are too many to list."""
+    pair, up, cdiv = 16 // s.c0, oracle.up, oracle.cdiv
+    k = up(cdiv(s.Ho * s.Wo, s.c0), pair) + cdiv(s.Wo, s.c0) if s.dw else pair * up(s.co1, pair)
+    return 2 * max(k, min(chip.l0a, chip.l0b) // KIB)
+
+
 def check_against_brute_force(op, problem, chip):
     spaces = {rules: tilesat.space(op, chip=chip, rules=rules, **problem) for rules in ("default", "legal", "vendor")}
     searched = {name: field.domain.values[-1] for name, field in spaces["legal"].model.variables.items()}
-    # The brute force goes past every field's range, to show that nothing cheaper lies there.
-    most = {name: last + 2 for name, last in searched.items()} | dict.fromkeys(GRID, chip.cube_cores)
     s = oracle.shape(op, problem)
+    searched |= {name: min(searched[name], useful_step(s, chip)) for name in ("k_al1", "k_bl1")}
+    spaces["legal"] = spaces["legal"].where(f"k_al1 <= {searched['k_al1']} and k_bl1 <= {searched['k_bl1']}")
+    # The brute force goes past every field's useful range, to show that nothing cheaper lies there.
+    most = {name: last + 2 for name, last in searched.items()} | dict.fromkeys(GRID, chip.cube_cores)
     columns = oracle.legal_tilings(s, chip, most | {name: 2 for name in TILE if name.startswith("db_")})
     t = oracle.derive(s, columns)
     in_range = np.logical_and.reduce([columns[name] <= searched[name] for name in most])

@@ -95,6 +95,20 @@ def test_a_tile_far_larger_than_the_problem_can_be_completed(op):
     assert tilesat.space(op, x_shape=[1] * 5, filter_shape=[1] * 5).verify({"k_l0": 63}).legal
 
 
+@pytest.mark.parametrize(
+    ("op", "dtype", "given", "needed"),
+    [
+        (INPUT, "fp32", {"k_al1": 65}, {"k_bl1": 130}),
+        (FILTER, "fp16", {"k_al1": 131, "n_bl1": 2, "k_dim": 1}, {"k_bl1": 131}),
+        (FILTER, "fp16", {"k_bl1": 131, "m_al1": 2, "k_dim": 1}, {"k_al1": 131}),
+    ],
+)
+def test_a_step_far_past_the_end_of_k_can_be_completed(op, dtype, given, needed):
+    verdict = tilesat.space(op, x_shape=[1, 8, 1, 8, 8], filter_shape=[8, 8, 1, 1, 1], dtype=dtype).verify(given)
+    assert verdict.legal
+    assert needed.items() <= verdict.tiling.items()
+
+
 def test_an_illegal_tiling_is_repaired():
     verdict = tilesat.space(INPUT, **LAYER).verify(ONES | {"k_dim": 2})
     assert ([found.rule for found in verdict.violations], verdict.repair.tiling) == (["no-k-split"], ONES)
