@@ -198,7 +198,7 @@ def _bar(used: int, capacity: int) -> tuple[Any, str]:
     from rich.text import Text
 
     share = used / capacity if capacity > 0 else float(used > 0)
-    full, empty = "█░" if "utf" in sys.stdout.encoding.lower() else "#."
+    full, empty = "█░" if "utf" in str(sys.stdout.encoding).lower() else "#."
     filled = max(min(round(share * _BAR_WIDTH), _BAR_WIDTH), 0)
     return Text(full * filled + empty * (_BAR_WIDTH - filled), "red" if used > capacity else "green"), f"{share:.0%}"
 

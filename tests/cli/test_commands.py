@@ -1,3 +1,5 @@
+import contextlib
+import io
 import json
 import shutil
 import signal
@@ -142,3 +144,9 @@ def test_ctrl_c_stops_a_search(engine, request):
     command = [sys.executable, "-c", SLOW.format(engine)]
     run = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=request.config.rootpath / "tests")
     assert run.stdout.split() == ["stopped"] * 2
+
+
+def test_a_table_can_be_redirected_into_a_string(cli):
+    with contextlib.redirect_stdout(io.StringIO()) as text:  # which has no encoding
+        assert cli("solve", *TINY).status == 0
+    assert "L0A" in text.getvalue()
