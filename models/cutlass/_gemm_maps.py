@@ -20,9 +20,9 @@ from tilesat.solver.expr import (
 )
 from tilesat.solver.model import KERNEL, Model
 
-ACCESS_BITS = 128  # the widest load or store of one thread
-LINE_BITS = 1024  # one row of shared memory's banks
 MAX_PREDICATES = 64
+ACCESS_BITS = 128  # the widest load or store of one thread
+LINE_BITS = 8 * ACCESS_BITS  # one row of shared memory's banks
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +133,8 @@ def store_rules(model: Model, t: Tile, alignment: Expr, bits: Value) -> dict[str
 
 REASONS = {
     "warp-tile": "does not compile unless the 32 lanes share a warp's tile evenly, on Volta in 32 x 32 parts",
-    "int8-layout": "does not compile unless an 8-bit A is row and B is col",
+    "int8-layout": "does not compile unless an s8 A is row and B is col (a tile 64 wide may, but is transposed as if "
+    "its elements had 16 bits)",
     "alignment": "does not compile unless an access is one element for SIMT, and else a power of two: for A and B "
     "at most 16 bytes, and at least 4 with more than 2 stages; for C at most 32 bytes, and at least 4 for s8",
     "smem-row": "does not compile if a K-major tile's row is longer than 128 bytes",

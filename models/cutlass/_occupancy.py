@@ -8,7 +8,7 @@ from tilesat.solver.expr import Value, align_up, all_of, ceil_div, minimum, sele
 from tilesat.solver.model import CONVENTION, Model
 
 MAX_REGISTERS = 255
-MARGIN = 40  # registers; the assembler was seen to use up to 32 more than the estimate
+MARGIN = 40  # registers; the assembler was seen to use up to 34 more than the estimate
 SCHEDULERS = 4  # of an SM; each has its own quarter of the registers
 REGISTER_CONVENTIONS = ("no-spill", "register-margin")
 

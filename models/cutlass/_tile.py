@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from tilesat.models.cutlass._instructions import AMPERE, VOLTA_SHAPE, Instruction
 from tilesat.schemas.dtypes import DataType
@@ -9,26 +10,18 @@ from tilesat.schemas.gpus import Gpu
 from tilesat.solver.expr import Expr, Value, all_of, any_of, divides, maximum, select
 from tilesat.solver.model import HARDWARE, KERNEL, Model
 
-WARP = 32
-_DOCS = {
-    "threadblock_shape": "the tile of one thread block",
-    "warp_shape": "the tile of one warp",
-    "instruction_shape": "the tile of one instruction",
-}
+WARP = 32  # threads
 
 
-@dataclass(frozen=True, eq=False)
-class Shape:
+class Shape(NamedTuple):
+    """Extents along the kernel's own axes."""
+
     m: Expr
     n: Expr
     k: Expr
 
-    @property
-    def axes(self) -> tuple[Expr, Expr, Expr]:
-        return self.m, self.n, self.k
-
     def equals(self, shape: Sequence[int]) -> Value:
-        return all_of(axis == size for axis, size in zip(self.axes, shape, strict=True))
+        return all_of(axis == size for axis, size in zip(self, shape, strict=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +89,9 @@ def choose_tile(
 ) -> Tile:
     def shape(name: str, letter: str, *domains: Sequence[int]) -> Shape:
         sizes = [
-            model.choose(f"{name}_{axis}", domain, f"{_DOCS[name]}, along {axis.upper()}")
+            model.choose(
+                f"{name}_{axis}", domain, f"the tile of one {name.removesuffix('_shape')}, along {axis.upper()}"
+            )
             for axis, domain in zip("mnk", domains, strict=True)
         ]
         short = [letter + (axis.upper() if letter.isupper() else axis) for axis in "mnk"]
@@ -109,7 +104,7 @@ def choose_tile(
     buffered = model.choose("stages", stages, "K steps that shared memory holds at once")
     lowest = maximum(_by_instruction(unit, instructions, lambda known: known.arch), select(buffered > 2, AMPERE, 0))
     arch = model.derive("arch", lowest, "the lowest compute capability that the kernel is built for")
-    ratios = [whole // part for whole, part in zip(block.axes, warp.axes, strict=True)]
+    ratios = [whole // part for whole, part in zip(block, warp, strict=True)]
     counts = Shape(*map(model.define, ("pm", "pn", "pk"), ratios))
     warps = model.define("warps", counts.m * counts.n * counts.k)
     threads = model.define("threads", WARP * warps)
@@ -129,7 +124,7 @@ def shape_rules(model: Model, t: Tile) -> None:
     steps = t.warp.k // t.instruction.k
     why = "does not compile unless a warp takes an even number of instruction steps along K"
     model.require("k-iterations", (steps >= 2) & divides(2, steps), KERNEL, why)
-    whole = [divides(t.warp.k, t.block.k), *map(divides, t.instruction.axes, t.warp.axes)]
+    whole = [divides(t.warp.k, t.block.k), *map(divides, t.instruction, t.warp)]
     why = "results are wrong unless warps cover the block's K, and instructions the warp, exactly"
     model.require("warp-exact", all_of(whole), KERNEL, why)
 

@@ -104,7 +104,7 @@ def _choose_alignment(model: Model, t: Tile, name: str, element: DataType) -> Ex
 def _operands(p: GemmProblem, t: Tile, alignments: dict[str, Expr]) -> list[Operand]:
     """The operand along the kernel's M, then the one along its N. For a `col` C they change places."""
     is_k_major = {"A": p.layout_A == "row", "B": p.layout_B == "col"}
-    axes = zip("AB" if p.layout_C == "row" else "BA", t.block.axes, t.warp.axes, t.lanes, strict=False)
+    axes = zip("AB" if p.layout_C == "row" else "BA", t.block, t.warp, t.lanes, strict=False)
     return [
         Operand(name, is_k_major[name], block, warp, lanes, t.block.k, alignments[name])
         for name, block, warp, lanes in axes

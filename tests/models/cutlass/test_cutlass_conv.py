@@ -5,8 +5,8 @@ import tilesat
 DENSE = {"batch": 8, "ci": 64, "hi": 28, "wi": 28, "co": 64, "kh": 3, "kw": 3, "pad": 1}
 DEPTHWISE = {"groups": 64, "dtype": "f16"}
 KERNEL = {
-    "threadblock_shape": [128, 32, 32],
-    "warp_shape": [64, 32, 32],
+    "threadblock_shape": "128x32x32",
+    "warp_shape": "64x32x32",
     "instruction_shape": [8, 8, 16],
     "stages": 1,
     "alignment_src": 16,
