@@ -221,7 +221,9 @@ def _put_in_order(ledger: Ledger, journal: Journal, output: StrPath) -> dict[str
                 cause = row.error or f"{stamp['place']}: {row.fault}"
                 first_faults += [cause] * (faults <= _LISTED)
             time_us += row.total_us
-            notes |= dict.fromkeys([*row.notes, *row.layer_notes][: max(_LISTED - len(notes), 0)])
+            notes |= dict.fromkeys(
+                [f"{row.op}: {note}" for note in (*row.notes, *row.layer_notes)][: max(_LISTED - len(notes), 0)]
+            )
         journal.close()  # Windows replaces no open file
     totals = {"rows": statuses.total(), "statuses": statuses, "time_us": time_us, "notes": list(notes)}
     return totals | {"faults": faults, "first_faults": first_faults}

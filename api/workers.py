@@ -1,8 +1,10 @@
 """Runs jobs in this process, on this machine's cores or on a Dask cluster, all through one loop."""
 
 import contextlib
+import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -18,7 +20,7 @@ J = TypeVar("J")
 R = TypeVar("R")
 MAX_WORKERS = 1024
 _QUEUED_PER_WORKER = 4
-_CONNECT_SECONDS, _POLL_SECONDS = 10, 0.5
+_CONNECT_SECONDS, _RECOUNT_SECONDS, _POLL_SECONDS = 10, 5, 0.1
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,12 @@ def _open_pool(count: int, workers: int | None, scheduler: str | None) -> Pool:
     return _Here() if workers == 1 else _Cores(workers)
 
 
+def _quietly(function: Callable[[J], R], job: J) -> R:
+    """The progress to show is that of all the jobs, not that within one."""
+    with progress.listening(None):
+        return function(job)
+
+
 class _Here:
     deaths: tuple[type[BaseException], ...] = ()
 
@@ -101,8 +109,7 @@ class _Here:
 
     def submit(self, function: Callable[[J], R], job: J) -> Future[R]:
         future: Future[R] = Future()
-        with progress.listening(None):
-            future.set_result(function(job))
+        future.set_result(_quietly(function, job))
         return future
 
     def close(self) -> None:
@@ -121,8 +128,13 @@ class _Cores:
     def _start(self) -> Any:
         import loky
 
+        # A forked worker has nothing to import. Forking is safe only on Linux, and while there is one thread.
+        can_fork = sys.platform == "linux" and threading.active_count() == 1
         return loky.ProcessPoolExecutor(
-            self._workers, initializer=_serve, initargs=(os.getpid(),), env={"OPENBLAS_NUM_THREADS": "1"}
+            self._workers,
+            context=multiprocessing.get_context("fork") if can_fork else None,
+            initializer=_serve,
+            initargs=(os.getpid(),),
         )
 
     def width(self) -> int:
@@ -130,11 +142,11 @@ class _Cores:
 
     def submit(self, function: Callable[[J], R], job: J) -> Future[R]:
         try:
-            future: Future[R] = self._executor.submit(function, job)
+            future: Future[R] = self._executor.submit(_quietly, function, job)
         except BrokenExecutor:
             self.close()
             self._executor = self._start()
-            future = self._executor.submit(function, job)
+            future = self._executor.submit(_quietly, function, job)
         return future
 
     def close(self) -> None:
@@ -150,6 +162,7 @@ def _serve(parent: int) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=watch, daemon=True).start()
 
 
@@ -171,7 +184,7 @@ class _Cluster:
         self._threads, self._asked = 0, -float("inf")
 
     def width(self) -> int:
-        if time.monotonic() - self._asked > 10 * _POLL_SECONDS and self._client.status == "running":
+        if time.monotonic() - self._asked > _RECOUNT_SECONDS and self._client.status == "running":
             self._threads, self._asked = sum(self._client.nthreads().values()), time.monotonic()
             if not self._threads:
                 progress.report("waiting for the cluster's workers", 0, None)

@@ -16,6 +16,7 @@ from tilesat.schemas.errors import InputError
 _OPENING = f'{{"format":"{FORMAT}"'.encode()
 _MAX_LINE = 256 * MIB
 _SYNC_SECONDS = 1.0
+_LOCK_SECONDS = 2.0  # the workers of a run that was just killed hold its lock for a moment longer
 
 
 def line_of(row: BatchRow) -> bytes:
@@ -105,7 +106,7 @@ def locked(target: Path, wait_seconds: float = 0) -> Iterator[None]:
 
     marker = target.with_name(f".{target.name[:200]}.lock")
     try:
-        held = filelock.FileLock(marker).acquire(timeout=wait_seconds)
+        held = filelock.FileLock(marker).acquire(timeout=max(wait_seconds, _LOCK_SECONDS))
     except filelock.Timeout:
         raise InputError(f"another run is writing {target}; wait for it, or choose another name") from None
     with held:

@@ -160,7 +160,8 @@ def test_a_bad_request_leaves_the_old_results_whole(source, options, message, ou
     assert out.read_bytes() == before
 
 
-def test_two_runs_cannot_write_one_file(out):
+def test_two_runs_cannot_write_one_file(out, monkeypatch):
+    monkeypatch.setattr("tilesat.formats.journal._LOCK_SECONDS", 0)
     with open_journal(out), pytest.raises(tilesat.InputError, match="another run is writing"):
         run(ROWS, out)
 

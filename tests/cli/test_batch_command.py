@@ -56,7 +56,7 @@ def test_ten_kills_lose_no_finished_row(table, uninterrupted, tmp_path, cli):
     out, moments, kept = tmp_path / "results.jsonl", random.Random(9), set()
     arguments = ["batch", table, "-o", out, "--op", OPERATOR]
     for kill in range(10):
-        workers = ["--workers", "2" if kill in (2, 7) else "1"]
+        workers = ["--workers", str(1 + kill % 2)]
         with subprocess.Popen([*COMMAND, *arguments, *workers], stderr=subprocess.PIPE) as process:
             enough = len(kept) + moments.randint(1, 8)
             wait_until(lambda: len(finished(out)) >= enough or process.poll() is not None)  # noqa: B023
