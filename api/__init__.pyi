@@ -12,10 +12,10 @@ from .descriptions import describe as describe
 from .dispatching import DispatchTable as DispatchTable
 from .dispatching import dispatch as dispatch
 from .formats.journal import read_results as read_results
+from .json_schemas import json_schema as json_schema
 from .kernel_picker import KernelPicker as KernelPicker
 from .kernel_tables import KernelTable as KernelTable
 from .kernel_tables import kernel_table as kernel_table
-from .json_schemas import json_schema as json_schema
 from .keysets import KeySet as KeySet
 from .keysets import check_keys as check_keys
 from .keysets import keys as keys

@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field, TypeAdapter, create_model
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core.core_schema import BeforeValidatorFunctionSchema
+from pydantic_core.core_schema import BeforeValidatorFunctionSchema, WrapValidatorFunctionSchema
 
 from tilesat.formats.timings import MICROSECONDS
 from tilesat.loading import OperatorChoice, operator, operators
@@ -40,15 +40,22 @@ class _WithShorthands(GenerateJsonSchema):
     """Where a validator reads the input first, one number may stand for a list, and a word may be in capitals."""
 
     def function_before_schema(self, schema: BeforeValidatorFunctionSchema) -> dict[str, Any]:
-        plain = super().function_before_schema(schema)
-        if plain.get("prefixItems", [{}])[0].get("type") == "integer":
-            return {"anyOf": [plain, plain["prefixItems"][0]]}
-        if "enum" in plain:
-            return plain | {"enum": list(dict.fromkeys([*plain["enum"], *map(str.upper, plain["enum"])]))}
-        return plain
+        return _with_shorthands(super().function_before_schema(schema))
+
+    def function_wrap_schema(self, schema: WrapValidatorFunctionSchema) -> dict[str, Any]:
+        return _with_shorthands(super().function_wrap_schema(schema))
 
 
-def _row(problem: type[Schema], **more: Any) -> Any:
+def _with_shorthands(plain: dict[str, Any]) -> dict[str, Any]:
+    item = plain.get("prefixItems", [plain.get("items", {})])[0]
+    if item.get("type") == "integer":
+        return {"anyOf": [plain, item]}
+    if "enum" in plain:
+        return plain | {"enum": list(dict.fromkeys([*plain["enum"], *map(str.upper, plain["enum"])]))}
+    return plain
+
+
+def _row(problem: Any, **more: Any) -> Any:
     return create_model("Row", problem=(problem | None, None), tiling=(dict[str, Any], ...), **_LABELS, **more)
 
 

@@ -103,7 +103,7 @@ class Search:
         lows, highs = low.take(both, axis=1), self._values(last).take(both, axis=1)
         highs[variable, np.arange(count)] = self._values(middle)[variable, box]
         lows[variable, np.arange(count, 2 * count)] = self._values(np.minimum(middle + 1, last))[variable, box]
-        ends = zip(question.variables, lows, highs, is_open.any(axis=1), strict=True)
+        ends = zip(question.variables, lows, highs, map(np.any, is_open), strict=True)
         results = self._enclosure({node: (least, most if varies else least) for node, least, most, varies in ends})
         keys = [least for least, _ in results[: len(question.keys)]]
         possible = (most for _, most in results[len(question.keys) :])
