@@ -1,6 +1,7 @@
 """Reads tables of timed tilings."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,7 @@ MICROSECONDS = {"ns": 1e-3, "us": 1.0, "ms": 1e3, "s": 1e6}
 TIME_COLUMNS = {f"time{unit}": scale for unit, scale in MICROSECONDS.items()} | {"us": 1.0, "ms": 1e3}
 _NO_TIME = frozenset(["", "nan", "inf", "null", "none", "na", "n/a", "#n/a", "fail", "failed", "error", "timeout"])
 _REMARKS = frozenset(["error", "vendorus"])
+_DECIMAL_COMMA = re.compile(r"0,\d+|\d+,(?!\d{3}$)\d+")  # 1,234 could be either a thousand or one
 _LEAST_US, _MOST_US = 1e-6, 1e15
 
 
@@ -52,6 +54,8 @@ def read_time(value: Any, scale: float = 1.0) -> float | None:
     """A time in microseconds, or None for a word that marks a failed run."""
     if value is None or (isinstance(value, str | float) and str(value).strip().lower() in _NO_TIME):
         return None
+    if isinstance(value, str) and _DECIMAL_COMMA.fullmatch(value):
+        value = value.replace(",", ".")
     try:
         time_us = math.nan if isinstance(value, bool) else float(value) * scale
     except (TypeError, ValueError, OverflowError):

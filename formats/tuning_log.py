@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,7 +30,7 @@ class TuningLog:
             raise InputError(f"cannot write {path}: its folder does not exist, or writing is not permitted")
 
     def rows(self) -> Iterator[Row]:
-        lines = read_text(self.name).split("\n") if self.path.exists() else [""]
+        lines = re.split(r"\r\n?|\n", read_text(self.name)) if self.path.exists() else [""]
         for number, line in enumerate(lines[: -1 if _is_torn(lines[-1]) else None], 1):
             if line.strip():
                 row = read_json(line, self.name, number)
@@ -72,7 +73,7 @@ def _is_torn(last_line: str) -> bool:
     if not last_line or not (last_line.startswith(_OPENING) or _OPENING.startswith(last_line)):
         return False
     try:
-        read_json(last_line, "")
-    except InputError:
+        json.JSONDecoder().raw_decode(last_line)  # a line that starts with a whole run is never dropped
+    except (ValueError, RecursionError):
         return True
     return False

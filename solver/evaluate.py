@@ -7,7 +7,7 @@ import numpy as np
 
 from tilesat.solver.ops import CONDITIONS, ON_INTEGERS, Node, Op, cone, last_uses
 
-_ON_ARRAYS: dict[Op, Callable[..., Any]] = {
+ON_ARRAYS: dict[Op, Callable[..., Any]] = {
     Op.ADD: np.add,
     Op.MUL: np.multiply,
     Op.FLOOR_DIV: np.floor_divide,
@@ -68,7 +68,7 @@ class Evaluator:
 
 def _function(node: Node) -> Callable[..., Any]:
     if node.op is not Op.MEMBER:
-        return _ON_ARRAYS[node.op]
+        return ON_ARRAYS[node.op]
     if node.table.dtype == object:  # `np.isin` would compare every pair of long integers
         return lambda value: np.searchsorted(node.table, value, "right") > np.searchsorted(node.table, value)
     return lambda value: np.isin(value, node.table)

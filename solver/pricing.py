@@ -6,12 +6,12 @@ together, so that pricing every tiling takes one numpy call per depth and kind o
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from tilesat.schemas.errors import InputError
+from tilesat.solver.evaluate import ON_ARRAYS
 from tilesat.solver.expr import term
 from tilesat.solver.graph import Graph
 from tilesat.solver.model import Model
@@ -19,22 +19,7 @@ from tilesat.solver.ops import Node, Op, cone
 
 MAX_CONSTANT = 2**31 - 1
 # Constants take fractional values during a fit, so these are the integer operations on doubles.
-_ON_REALS: dict[Op, Callable[..., Any]] = {
-    Op.ADD: np.add,
-    Op.MUL: np.multiply,
-    Op.FLOOR_DIV: np.floor_divide,
-    Op.CEIL_DIV: lambda a, b: -(-a // b),
-    Op.MOD: np.mod,
-    Op.MIN: np.minimum,
-    Op.MAX: np.maximum,
-    Op.GCD: lambda a, b: np.gcd(a.round().astype(np.int64), b.round().astype(np.int64)),
-    Op.SELECT: np.where,
-    Op.LE: np.less_equal,
-    Op.EQ: np.equal,
-    Op.NOT: np.logical_not,
-    Op.AND: np.logical_and,
-    Op.OR: np.logical_or,
-}
+_ON_REALS = ON_ARRAYS | {Op.GCD: lambda a, b: np.gcd(a.round().astype(np.int64), b.round().astype(np.int64))}
 
 
 class Prices:

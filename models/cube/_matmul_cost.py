@@ -27,7 +27,7 @@ CONSTANTS = {
 }
 RELAY = 200  # one read and one write
 # The cross-validated median error of each kernel that has timings, in float16.
-ERRORS = {"plain": 0.09, "api": 0.125, "k_serial": 0.135, "k_parallel": 0.095}
+ERRORS = {"plain": 0.09, "api": 0.13, "k_serial": 0.15, "k_parallel": 0.1}
 _MEASURED_ARCH = 2201
 
 

@@ -55,7 +55,7 @@ def test_a_refused_fit_says_why_and_leaves_the_old_file(rows, reason, tmp_path):
 def test_failed_partial_illegal_and_foreign_rows_are_counted():
     row = {"n": 1000, "tile": 256, "copies": 2}
     failed = [row, row | {"time_us": None}, row | {"time_us": "failed"}, row | {"time_us": math.nan}]
-    others = [row | {"time_us": 5}, {"n": 1000, "tile": 64, "time_ms": 0.01}, row | {"op": "conv", "time_us": 1}]
+    others = [row | {"time_us": 5}, {"n": 1000, "tile": 64, "time_ms": "0,01"}, row | {"op": "conv", "time_us": 1}]
     report = tilesat.calibrate(OPERATOR, timings() + failed + others)
     assert (report.failed, report.illegal, report.completed, sum(report.skipped.values())) == (4, 1, 1, 1)
     assert report.used == len(timings()) + 2
@@ -65,7 +65,7 @@ def test_failed_partial_illegal_and_foreign_rows_are_counted():
     ("change", "message"),
     [
         ({"time_us": -1}, "row 1: time_us: a time is a positive number"),
-        ({"time_us": "1,5"}, "decimal point"),
+        ({"time_us": "1,500"}, "decimal point"),
         ({"time_ms": 1}, "both give the time"),
         ({"time": 1}, "has no unit"),
         ({"tiel": 16}, "row 1: unknown tiling field 'tiel'"),

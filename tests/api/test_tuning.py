@@ -138,6 +138,14 @@ def test_a_log_cut_at_any_byte_keeps_every_whole_run(space, log):
         assert logged(log)[:2] == rows and len(logged(log)) == 3
 
 
+@pytest.mark.parametrize("ending", [b"\r", b"\r\n"])
+def test_a_log_saved_with_other_line_ends_is_resumed(ending, space, log):
+    tilesat.tune(space, device, log=log, runs=2)
+    log.write_bytes(log.read_bytes().replace(b"\n", ending))
+    assert tilesat.tune(space, device, log=log, runs=3).resumed == 2
+    assert tilesat.Tuner(space, log=log).result().resumed == 3
+
+
 def test_another_file_is_not_taken_for_a_log(space, log):
     log.write_text('{"name": "mine"}')
     with pytest.raises(tilesat.InputError, match="not a timed run"):
