@@ -42,7 +42,6 @@ class Shapes:
         self.space = functools.lru_cache(maxsize=512)(self._space)
         self.first = self.space(lowest(self.box))
         self.first.check_settled()
-        self.first.check_settled()
         self.space(highest(self.box))
         known = [*self.first.model.sizes, *op.problem.model_fields]
         self.names = [n if n in known else next((k for k in known if fold(k) == fold(n)), n) for n in self.names]
