@@ -9,7 +9,9 @@ from tilesat.chips import ChipChoice, find_chip
 from tilesat.formats.compiler_log import read_overflows
 from tilesat.loading import OperatorChoice, instantiate, operator
 from tilesat.models.chips import ASCEND
+from tilesat.models.operator import Instance
 from tilesat.models.vector._blocks_fit import Line, fit_reports
+from tilesat.models.vector.blocks import PLANNED_PERCENT
 from tilesat.schemas.blocks import DOUBLING, BlocksProblem, Reported
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.errors import InputError
@@ -20,6 +22,7 @@ from tilesat.solver.fields import Field
 from tilesat.spaces import Space
 
 Failure = tuple[Overflow, dict[str, int]]  # an error, and the blocks at which it came
+_NOT_BLOCKS = (DOUBLING, "num_warps", "num_stages")  # the rest of a triton.Config, which sizes no buffer here
 
 
 def overflow(
@@ -54,9 +57,13 @@ def advise(
     chip: ChipChoice | None,
     top: int,
     time_limit: float,
+    *,
+    will_save: bool = False,
 ) -> OverflowAdvice:
-    errors = read_overflows(log)
-    failures, notes = _paired(errors, tilings)
+    every = read_overflows(log)
+    errors = list({(error.memory, error.needed, error.available): error for error in every}.values())
+    is_each_given = len(tilings) == len(every) and len({frozenset(tiling) for tiling in tilings}) == 1
+    failures, notes = _paired(every if is_each_given else errors, tilings)
     if kernel is None:
         if problem or chip:
             raise InputError(f"{next(iter(problem), 'chip')} needs a kernel file; give the failed blocks with --tiling")
@@ -66,12 +73,17 @@ def advise(
     op = operator(kernel)
     if op.problem is not BlocksProblem:
         raise InputError(f"errors are fitted to a kernel file, and {op.name} is not one; `tilesat init` writes one")
-    device = _chip(errors, find_chip(chip or op.default_chip, ASCEND), chip is not None, notes)
-    plain = instantiate(op, problem, device)
+    plain = instantiate(op, problem, find_chip(chip or op.default_chip, ASCEND))
+    device = _chip(errors, plain, chip is not None, notes)
+    if will_save and not chip and device is not plain.chip:
+        _check_savable(errors, plain)
     new = [_report(error, blocks, plain.model.sizes) for error, blocks in failures]
     new = [report for report in new if report not in plain.problem.reported]
     fitted = instantiate(op, {**problem, "reported": [*plain.problem.reported, *new]}, device)
     solved = Space(fitted).solve(top, time_limit)
+    if solved.status is Status.INFEASIBLE and (tight := Space(fitted, "legal").solve(top, time_limit)).solutions:
+        solved = tight
+        notes.append("No blocks leave the margin, so these only just fit.")
     notes += _comparisons(Space(fitted))
     can_fit = solved.status is not Status.INFEASIBLE
     return OverflowAdvice(errors=errors, can_fit=can_fit, guesses=[], reported=new, solved=solved, notes=notes)
@@ -82,6 +94,9 @@ def _paired(errors: Sequence[Overflow], tilings: Sequence[Mapping[str, Any]]) ->
     numbers = [_numbers(tiling) for tiling in tilings]
     if len(numbers) in (0, len(errors)):
         return list(zip(errors, numbers, strict=False)), []
+    merged = {name: value for blocks in numbers for name, value in blocks.items()}
+    if len(merged) == sum(map(len, numbers)):  # the parts of one tiling, as `verify` takes them
+        numbers = [merged]
     memories = [error.memory for error in errors]
     if len(numbers) > 1 or max(map(memories.count, memories)) > 2:
         raise InputError(f"the log has {len(errors)} different errors and {len(numbers)} tilings; give one for each")
@@ -91,6 +106,8 @@ def _paired(errors: Sequence[Overflow], tilings: Sequence[Mapping[str, Any]]) ->
 
 
 def _numbers(tiling: Mapping[str, Any]) -> dict[str, int]:
+    if not isinstance(tiling, Mapping):
+        raise InputError("a tiling maps blocks to values, as in {'BLOCK': 48000}")
     numbers = {}
     for name, value in tiling.items():
         is_flag = name.lower() == DOUBLING
@@ -110,7 +127,7 @@ def _guessed(errors: list[Overflow], failures: Sequence[Failure], notes: list[st
     useful = [guess for guess in guesses.values() if guess.value >= 1]
     can_fit = bool(useful) or not guesses
     if not failures:
-        share = min(Fraction(error.available, error.needed) for error in errors)
+        share = min(Fraction(_with_margin(error), error.needed) for error in errors)
         notes.append(
             f"First guess: multiply one block by {int(share * 1000) / 1000:.3g}, and round down. "
             "Add --tiling BLOCK=VALUE, with the blocks that failed, to get the number."
@@ -119,7 +136,9 @@ def _guessed(errors: list[Overflow], failures: Sequence[Failure], notes: list[st
         can_fit = True
         notes.append("No one block can shed that much: shrink several at once.")
     elif not useful and guesses:
-        notes.append("No block can work: even 1 is too large. Split the kernel, or shrink what no block sizes.")
+        notes.append(
+            "No block can work: even 1 is too large. Turn multibuffer off, split the kernel, or shrink the rest."
+        )
     if can_fit:
         notes.append("This is an estimate. For more than a guess, describe the kernel: `tilesat init kernel.toml`.")
     return OverflowAdvice(errors=errors, can_fit=can_fit, guesses=useful, reported=[], solved=None, notes=notes)
@@ -130,23 +149,46 @@ def _guesses(failures: Sequence[Failure], notes: list[str]) -> list[Guess]:
     nearest, at = min(failures, key=lambda failure: failure[0].needed)
     varied = {name for _, blocks in failures for name in blocks.keys() | at.keys() if blocks.get(name) != at.get(name)}
     guesses = []
-    for name in [name for name in at if name != DOUBLING]:
-        value = at[name] * nearest.available // nearest.needed
+    for name in [name for name in at if name not in _NOT_BLOCKS]:
+        line = Line(Fraction(nearest.needed, at[name]), 0)
         if varied == {name} and all(name in blocks for _, blocks in failures):
-            line = Line.through([(blocks[name], error.needed) for error, blocks in failures])
-            value = max((nearest.available - line.fixed) // line.slope, 0) if line.slope else 0
+            points = sorted((blocks[name], error.needed) for error, blocks in failures)
+            line = Line.through(points)
             notes.append(
                 f"{nearest.memory.upper()} needs about {float(line.slope):,.6g} x {name} + {line.fixed:,} bytes."
+                if points[0][1] <= points[-1][1]
+                else f"The smaller {name} needed more. If the tilings are in the errors' order, try a larger one too."
             )
+        limit = line.largest_within(nearest.available)
+        value = line.largest_within(_with_margin(nearest)) or limit
         power_of_two = 1 << value.bit_length() >> 1
-        guesses.append(Guess(block=name, failed=at[name], value=value, power_of_two=power_of_two))
+        guesses.append(Guess(block=name, failed=at[name], value=value, power_of_two=power_of_two, limit=limit))
     return guesses
 
 
-def _chip(errors: Sequence[Overflow], device: Chip, is_chosen: bool, notes: list[str]) -> Chip:
+def _with_margin(error: Overflow) -> int:
+    """The bytes that a guess may fill, which leave the margin that `solve` leaves over a fitted estimate."""
+    return error.available * 100 // PLANNED_PERCENT if error.memory == "ub" else error.available
+
+
+def _check_savable(errors: Sequence[Overflow], plain: Instance) -> None:
+    """A saved report holds no capacity, so on a larger memory the blocks that failed could pass."""
+    for error in errors:
+        pool, name = plain.model.pools.get(error.memory), error.memory.upper()
+        if pool and error.available < pool.capacity:
+            kept = getattr(plain.chip, error.memory) - error.available
+            raise InputError(
+                f"nothing was saved: the compiler has {error.available:,} bytes of {name}, and the kernel file "
+                f"{pool.capacity:,}; name your chip in it, or set reserve = {{ {name} = {kept} }}"
+            )
+
+
+def _chip(errors: Sequence[Overflow], plain: Instance, is_chosen: bool, notes: list[str]) -> Chip:
     """The chip that the compiler had in mind, unless the user names another."""
+    device: Chip = plain.chip
+    usable = {memory: pool.capacity for memory, pool in plain.model.pools.items()}
     capacities = {error.memory: error.available for error in errors}
-    if all(getattr(device, memory) == capacity for memory, capacity in capacities.items()):
+    if all(capacity in (getattr(device, memory), usable.get(memory)) for memory, capacity in capacities.items()):
         return device
     if is_chosen:
         notes.append(f"The errors are from a chip with other capacities than {device.name}, which these blocks fit.")

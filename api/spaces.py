@@ -263,11 +263,12 @@ class Space:
         broken = judge.broken(rules)
         violations = [judge.violation(rule) for rule in broken if rule.kind != RuleKind.CONVENTION]
         is_meaningful = not any(rule.gate for rule in broken)
-        subject, nearest = self.subject(), None
+        subject, nearest, recommended = self.subject(), None, None
         try:
             nearest = self._nearest(given, clock) if violations and repair else None
+            recommended = self._with_margin(nearest, given, clock) if nearest else None
         except LimitError as error:
-            subject["notes"].append(f"There is no repair: {error}.")
+            subject["notes"].append(f"There is no repair{' with a margin' if nearest else ''}: {error}.")
         return Verdict(
             **subject,
             legal=not violations,
@@ -278,6 +279,7 @@ class Space:
             cost=judge.cost() if is_meaningful else None,
             usage=judge.usage() if is_meaningful else {},
             repair=nearest,
+            recommended=recommended,
         )
 
     def judged_rules(self) -> list[Rule]:
@@ -286,8 +288,9 @@ class Space:
 
     def _complete(self, given: dict[str, int], clock: Clock) -> dict[str, int]:
         legal = self.model.rules("legal")
-        for rules in [[*legal, *self.narrowing]] + [legal] * bool(self.narrowing):
-            if (codes := repair.complete(self.model, rules, given, clock)) is not None:
+        wanted = [*self.narrowing, *self._margins()]
+        for count in dict.fromkeys([len(wanted), len(self.narrowing), 0]):
+            if (codes := repair.complete(self.model, [*legal, *wanted[:count]], given, clock)) is not None:
                 return codes
         beyond = repair.complete_beyond_domains(self.model, legal, given, clock)
         return beyond or repair.least_broken(self.model, legal, given, clock)
@@ -299,10 +302,18 @@ class Space:
         """
         return self._nearest(with_assumed(self.model, self.codes(tiling)), new_clock(time_limit))
 
-    def _nearest(self, given: dict[str, int], clock: Clock) -> Solution | None:
+    def _nearest(self, given: dict[str, int], clock: Clock, margins: Sequence[Rule] = ()) -> Solution | None:
         self.check_settled()
-        codes = repair.nearest(self.model, [*self.model.rules("legal"), *self.narrowing], given, clock)
+        codes = repair.nearest(self.model, [*self.model.rules("legal"), *self.narrowing, *margins], given, clock)
         return None if codes is None else self._judge(codes).solution()
+
+    def _margins(self) -> list[Rule]:
+        return [rule for rule in self.model.rules(self.rules) if rule.margin]
+
+    def _with_margin(self, nearest: Solution, given: dict[str, int], clock: Clock) -> Solution | None:
+        margins = self._margins()
+        is_tight = margins and self._judge(self.codes(nearest.tiling)).broken(margins)
+        return self._nearest(given, clock, margins) if is_tight else None
 
     def emit(self, name: str, solutions: Sequence[Solution]) -> str:
         """The solutions as text to paste, such as `cpp`. `describe` lists the forms of each operator."""

@@ -129,14 +129,20 @@ def show_repair(verdict: Verdict, indent: str) -> None:
     if verdict.repair is None:
         say(f"{indent}No legal tiling was found; `tilesat solve` says why.")
         return
-    tiling, given = verdict.repair.tiling, verdict.tiling.keys() - verdict.completed
+    if verdict.recommended:
+        _show_change("Recommended, with a margin", verdict, verdict.recommended, indent)
+    _show_change("Nearest legal tiling", verdict, verdict.repair, indent)
+
+
+def _show_change(label: str, verdict: Verdict, solution: Solution, indent: str) -> None:
+    tiling, given = solution.tiling, verdict.tiling.keys() - verdict.completed
     changes = [
         f"{name} {word(verdict.tiling[name])} -> {word(value)}"
         for name, value in tiling.items()
         if name in given and value != verdict.tiling[name]
     ]
-    cost = f" ({_time(verdict.repair.cost)})" if verdict.repair.cost else ""
-    say(f"{indent}Nearest legal tiling: {', '.join(changes)}{cost}")
+    cost = f" ({_time(solution.cost)})" if solution.cost else ""
+    say(f"{indent}{label}: {', '.join(changes)}{cost}")
     say(f"{indent}  {words(tiling)}")
 
 

@@ -57,7 +57,8 @@ def show_advice(advice: OverflowAdvice, saved_to: str | None) -> None:
     for number, guess in enumerate(advice.guesses):
         lead = "or instead" if number else "First guess:"
         rounded = f" (as a power of two, {guess.power_of_two})" if guess.power_of_two != guess.value else ""
-        say(f"{lead} {guess.block} {guess.failed} -> {guess.value}{rounded}")
+        limit = f"; with no margin, {guess.limit}" if guess.limit != guess.value else ""
+        say(f"{lead} {guess.block} {guess.failed} -> {guess.value}{rounded}{limit}")
     for note in advice.notes:
         say(note)
     if advice.solved is None:

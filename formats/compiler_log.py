@@ -16,10 +16,10 @@ _MAX_DIGITS = 15
 
 
 def read_overflows(log: str) -> list[Overflow]:
-    """The distinct errors, in the order in which they first appear."""
+    """The errors in order. One that is repeated keeps the line on which it first appears."""
     text = _COLOUR.sub("", log).lower()
     found: dict[tuple[str, str, str], Overflow] = {}
-    line, counted = 1, 0
+    errors, line, counted = [], 1, 0
     for match in _FIGURES.finditer(text):
         line, counted = line + text.count("\n", counted, match.start()), match.start()
         before = text[max(match.start() - 90, 0) : match.start()].rstrip()
@@ -28,12 +28,13 @@ def read_overflows(log: str) -> list[Overflow]:
             raise InputError(f"line {line}: an overflow of {before[-12:]!r}, which is none of {', '.join(_MEMORIES)}")
         if (name, match[1], match[2]) not in found:
             found[name, match[1], match[2]] = _overflow(line, _MEMORIES[name], match[1], match[2])
+        errors.append(found[name, match[1], match[2]])
         if len(found) > MAX_ERRORS:
             raise InputError(f"the log has more than {MAX_ERRORS} different overflows; give those of one kernel")
     if not found:
         advice = "; the log looks like UTF-16, so save it as UTF-8" if "\0o\0v\0e\0r" in text else ""
         raise InputError(f"found no error with figures, such as {EXAMPLE!r}{advice}")
-    return list(found.values())
+    return errors
 
 
 def _overflow(line: int, memory: str, needed_bits: str, available_bits: str) -> Overflow:

@@ -77,9 +77,11 @@ def read_toml(text: str, path: StrPath) -> dict[str, Any]:
 
 def _located(path: StrPath, text: str, message: str) -> InputError:
     """A schema's message, with its line. TOML puts every key after a [table] into it, which surprises people."""
-    strays = re.findall(r"unknown name '(\w+)'|buffers\.(\w+)=", message)
-    if stray := next((name for pair in strays for name in pair if name in {*BlocksProblem.model_fields, "chip"}), None):
-        return InputError(f"{_place(path, text, rf'(?m)^{stray}')}: {stray} must come before the first [table]")
+    keys = "|".join([*BlocksProblem.model_fields, "chip"])
+    if found := re.search(rf"unknown name '({keys})'|(?:buffers|blocks|sizes)(?:\.|: )({keys})[.=:]", message):
+        line = rf"(?m)^[ \t]*{found[1] or found[2]}\s*="
+        if re.search(line, text):
+            return InputError(f"{_place(path, text, line)}: {found[1] or found[2]} must come before the first [table]")
     return InputError(f"{_place(path, text, _culprit(message))}: {message.removeprefix(': ')}")
 
 

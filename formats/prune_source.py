@@ -37,7 +37,7 @@ def {function}(configs, named_args, **kwargs):
 def prune_source(instance: Instance) -> str:
     model = instance.model
     rules = [rule for rule in instance.asked_rules if rule.name != "one-setting"]
-    margins = [rule for rule in rules if rule.name.partition("@")[0] == "margin"]
+    margins = [rule for rule in rules if rule.margin]
     is_legal = _function("is_legal", model, [rule for rule in rules if rule not in margins])
     has_margin = (
         _function("has_margin", model, margins) if margins else "    def has_margin(values):\n        return True"

@@ -34,9 +34,12 @@ def _alone_or_listed(value: Any) -> Any:
 
 def _named_entries(value: Any) -> Any:
     """Reads `{x: {...}}` as `[{name: x, ...}]`."""
-    if isinstance(value, Mapping) and all(isinstance(entry, Mapping) for entry in value.values()):
-        return [{"name": name, **entry} for name, entry in value.items()]
-    return value
+    if not isinstance(value, Mapping):
+        return value
+    for name, entry in value.items():
+        if not isinstance(entry, Mapping):
+            raise ValueError(f'{name}: write a buffer as NAME = {{ shape = ["BLOCK"], dtype = "float32" }}')
+    return [{"name": name, **entry} for name, entry in value.items()]
 
 
 def _names_alone(value: Any) -> Any:

@@ -51,12 +51,13 @@ class Overflow(Result):
 
 
 class Guess(Result):
-    """A value for one block while the others stay, and the largest power of two within it."""
+    """A value for one block while the others stay, and the largest power of two within it. `limit` leaves no margin."""
 
     block: str
     failed: int
     value: int
     power_of_two: int
+    limit: int
 
 
 class OverflowAdvice(Result):

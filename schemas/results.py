@@ -120,7 +120,10 @@ class SolveResult(Subject):
 
 
 class Verdict(Subject):
-    """`violations` are broken hardware and kernel rules; `warnings` are broken conventions."""
+    """`violations` are broken hardware and kernel rules; `warnings` are broken conventions.
+
+    `repair` is the nearest legal tiling. If it leaves an estimate no margin, `recommended` is the nearest that does.
+    """
 
     legal: bool
     tiling: Tiling
@@ -130,6 +133,7 @@ class Verdict(Subject):
     cost: Cost | None
     usage: dict[str, Usage]
     repair: Solution | None
+    recommended: Solution | None = None
 
 
 class RowVerdict(Result):

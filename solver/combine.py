@@ -36,7 +36,7 @@ def also_legal_in(model: Model, other: Model, label: str) -> Model:
             joined.memory(Memory(memory, pool.capacity), rule=name)
             joined.pools[memory].buffers = [replace(buffer, bytes=carried(buffer.bytes)) for buffer in pool.buffers]
         else:
-            joined.require(name, condition, rule.kind, rule.why, gate=rule.gate)
+            joined.require(name, condition, rule.kind, rule.why, gate=rule.gate, margin=rule.margin)
     for rule_set in model.rule_sets.keys() & other.rule_sets.keys():
         adds, drops = (
             {*mine, *(added[name] for name in theirs if name in added)}

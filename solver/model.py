@@ -27,6 +27,7 @@ class Rule:
     why: str = ""
     gate: bool = False  # when it is broken, the other rules are not judged
     memory: str | None = None  # of a capacity rule
+    margin: bool = False  # a convention that leaves room for an estimate's error
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,14 +190,21 @@ class Model:
         return total
 
     def require(
-        self, name: str, condition: Value, kind: RuleKind | str = KERNEL, why: str = "", *, gate: bool = False
+        self,
+        name: str,
+        condition: Value,
+        kind: RuleKind | str = KERNEL,
+        why: str = "",
+        *,
+        gate: bool = False,
+        margin: bool = False,
     ) -> None:
-        """Adds a rule. When a `gate` is broken, `verify` reports only the gates."""
+        """Adds a rule. When a `gate` is broken, `verify` reports only the gates. Its advice keeps each `margin`."""
         term(condition)
         kind = RuleKind(resolve_name("rule class", kind, list(RuleKind)))
         if gate and kind == CONVENTION:
             raise InputError(f"the convention {name!r} cannot be a gate: it would hide the rules that decide legality")
-        self._add_rule(Rule(name, condition, kind, why, gate))
+        self._add_rule(Rule(name, condition, kind, why, gate, margin=margin))
 
     def rule_set(self, name: str, *, adds: Iterable[str] = (), drops: Iterable[str] = ()) -> None:
         """Declares a rule set: every hardware and kernel rule but `drops`, and the conventions in `adds`."""

@@ -17,8 +17,10 @@ _MOST_TRIED = 8  # of the sizes, and of the buffers
 def remedies(end: DeadEnd) -> list[str]:
     if hopeless := list(_fixed_parts(end)):
         return hopeless
-    found = [*_conventions(end), *_domains(end), *_grid(end), *_buffers(end), *_sizes(end)]
-    return [*_full_memories(end), *(f"What would help: {remedy}." for remedy in found)]
+    other_values = list(_domains(end))
+    found = [*_conventions(end), *other_values, *_grid(end), *_buffers(end), *_sizes(end)]
+    full = [] if other_values else _full_memories(end)  # a buffer may shrink as its block grows
+    return [*full, *(f"What would help: {remedy}." for remedy in found)]
 
 
 def _full_memories(end: DeadEnd) -> Iterator[str]:
@@ -35,7 +37,7 @@ def _full_memories(end: DeadEnd) -> Iterator[str]:
 def _fixed_parts(end: DeadEnd) -> Iterator[str]:
     model = end.instance.model
     for memory, fit in fit_reports(model, end.instance.problem.reported).items():
-        if fit.line.fixed >= model.pools[memory].capacity:
+        if fit.line.fixed >= model.pools[memory].capacity and not fit.suspects:
             yield (
                 f"No block can work: by the reports, {fit.line.fixed:,} bytes of {memory.upper()} do not shrink with "
                 f"the blocks, and it has {model.pools[memory].capacity:,}. Split the kernel, or shrink that fixed part."

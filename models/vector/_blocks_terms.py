@@ -84,6 +84,7 @@ class _Reader:
         except InputError as error:
             raise FormulaError(str(error), formula) from None
         try:
+            self._graph.value(term(value))  # bounds it
             if self._graph.defined(term(value)) is self._graph.false:
                 raise InputError("it divides by zero")
         except InputError as error:

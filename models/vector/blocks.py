@@ -86,13 +86,18 @@ def _rules(model: Model, p: BlocksProblem, t: Terms) -> None:
 def _fitted(model: Model, memory: str, fit: Fit) -> Value:
     """A tiling that the compiler has refused is never legal again, whatever the plain sum says."""
     pool, line = model.pools[memory], fit.line
-    estimate = model.define(free_name(model, f"{memory}_fitted"), line.at(pool.peak()))
+    estimate = model.define(free_name(model, f"{memory}_fitted"), fit.estimate(pool.peak()))
     why = f"{memory.upper()} holds the estimate that was fitted to the compiler's reports"
     model.require(f"{memory}-fitted", estimate <= pool.capacity, KERNEL, why)
     model.notes.append(
         f"By its reports, the compiler needs {float(line.slope):.3f} x the plain sum + {line.fixed:,} bytes "
         f"of {memory.upper()}."
     )
+    if fit.suspects:
+        model.notes.append(
+            f"The {line.fixed:,} bytes alone would not fit. They are taken to shrink with {', '.join(fit.suspects)}, "
+            "which no report has tested."
+        )
     return estimate
 
 
@@ -108,7 +113,8 @@ def _margin(model: Model, p: BlocksProblem, t: Terms, fitted: Value | None, fit:
         planned = maximum(planned, DOUBLED_PERCENT * t.doubling * _single_copies(pool, t))
         room += f", and with multibuffer at least {DOUBLED_PERCENT - 100}% over its single copies"
     with_margin = model.define(free_name(model, "ub_with_margin"), ceil_div(planned, 100))
-    model.require("margin", with_margin <= pool.capacity, CONVENTION, "the compiler may need more UB than is listed")
+    why = "the compiler may need more UB than is listed"
+    model.require("margin", with_margin <= pool.capacity, CONVENTION, why, margin=True)
     model.notes.append(f"Recommended blocks leave a margin in UB: {room}. Rule set legal leaves none.")
     return ["margin"]
 

@@ -51,7 +51,9 @@ def test_an_error_alone_gives_the_memory_the_chips_the_excess_and_a_guess(cli, w
     advice = cli("overflow", *words, "--tiling", "BLOCK=48000", "--json").json
     (found,) = advice["errors"]
     assert (found["memory"], found["excess"], found["families"]) == ("ub", 187392, ["Ascend910B", "Ascend910_93"])
-    assert advice["guesses"] == [{"block": "BLOCK", "failed": 48000, "value": 24576, "power_of_two": 16384}]
+    assert advice["guesses"] == [
+        {"block": "BLOCK", "failed": 48000, "value": 21942, "power_of_two": 16384, "limit": 24576}
+    ]
 
 
 def test_a_log_on_stdin_may_repeat_wrap_colour_and_misspell(cli, monkeypatch):
@@ -74,7 +76,94 @@ def test_a_fixed_part_that_is_too_large_means_that_no_block_can_work(cli, kernel
 def test_two_errors_give_the_fixed_part(cli):
     tilings = ["--tiling", "B=20000", "--tiling", "B=10000"]
     advice = cli("overflow", error(340000), error(220000), *tilings, "--json").json
-    assert advice["guesses"][0]["value"] == (196608 - 100000) // 12
+    assert advice["guesses"][0]["limit"] == (196608 - 100000) // 12
+    assert advice["guesses"][0]["value"] == (196608 * 100 // 112 - 100000) // 12
+
+
+@pytest.mark.parametrize("with_kernel", [[], ["k.toml"]])
+def test_the_same_figure_at_two_blocks_is_a_fixed_part(cli, kernel, with_kernel):
+    outcome = cli(
+        "overflow", *with_kernel, error(300000), error(300000), "--tiling", "BLOCK=64", "--tiling", "BLOCK=32"
+    )
+    assert outcome.status == 1
+    assert "No block can work" in outcome.out
+
+
+@pytest.mark.parametrize("with_kernel", [[], ["k.toml"]])
+def test_figures_that_fall_as_the_block_grows_are_no_fixed_part(cli, kernel, with_kernel):
+    tilings = ["--tiling", "BLOCK=1024", "--tiling", "BLOCK=2048"]
+    assert cli("overflow", *with_kernel, error(300000), error(250000), *tilings).status == 0
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "status"),
+    [
+        ("BM=2,BLOCK=4096", "BM=1,BLOCK=4096", 0),
+        ("BM=8,BLOCK=1024", "BM=1,BLOCK=4096", 0),
+        ("BM=4,BLOCK=4096", "BM=2,BLOCK=2048", 1),
+    ],
+)
+def test_a_fixed_part_may_belong_to_a_block_that_no_report_has_tested(cli, kernel, first, second, status):
+    kernel.write_text(KERNEL.replace("{} }", "{}, BM = {} }").replace('["BLOCK"]', '["BM", "BLOCK"]'))
+    outcome = cli("overflow", kernel, error(300000), error(262500), "--tiling", first, "--tiling", second, "--save")
+    assert (outcome.status, "No block can work" in outcome.out) == (status, bool(status))
+    assert [cli("verify", kernel, "--tiling", failed).status for failed in (first, second)] == [1, 1]
+
+
+def test_blocks_that_only_just_fit_are_given_when_none_leaves_the_margin(cli, kernel):
+    tilings = ["--tiling", "BLOCK=8192", "--tiling", "BLOCK=4096"]
+    advice = cli("overflow", kernel, error(180000 + 65536), error(180000 + 32768), *tilings, "--json").json
+    assert (advice["can_fit"], advice["solved"]["rules"]) == (True, "legal")
+
+
+def test_the_parts_of_one_tiling_may_come_in_several_options(cli):
+    advice = cli("overflow", error(384000), "--tiling", "BM=64", "--tiling", "BN=256,num_warps=4", "--json").json
+    assert [guess["block"] for guess in advice["guesses"]] == ["BM", "BN"]
+
+
+def test_an_error_from_a_smaller_memory_is_saved_only_where_its_blocks_stay_illegal(cli, kernel):
+    words = "overflow", kernel, error(150000, 131072), "--tiling", "BLOCK=16384", "--save"
+    assert "reserve = { UB = 65536 }" in cli(*words).err
+    assert kernel.read_text() == KERNEL
+    kernel.write_text("reserve = { UB = 65536 }\n" + KERNEL)
+    assert cli(*words, "--json").json["solved"]["solutions"][0]["usage"]["ub"]["capacity"] == 131072
+    assert cli("verify", kernel, "--tiling", "BLOCK=16384").status == 1
+
+
+@pytest.mark.parametrize("chips", [[], ["--chip", "950PR_9579", "--also-on", "910B3"]])
+def test_verify_recommends_blocks_with_a_margin_beside_the_nearest_legal_ones(cli, kernel, chips):
+    words = "verify", kernel, "--tiling", "BLOCK=48000", *chips, "--json"
+    verdict = cli(*words).json
+    assert verdict["repair"]["tiling"] == {"BLOCK": 48000, "multibuffer": False}  # 192000 of 196608 bytes
+    assert verdict["recommended"]["tiling"] == {"BLOCK": 16384, "multibuffer": True}
+    assert cli(*words, "--rules", "legal").json["recommended"] is None
+
+
+def test_a_block_that_verify_fills_in_leaves_the_margin(cli, kernel):
+    kernel.write_text(KERNEL.replace("{} }", "{}, BM = {} }").replace('["BLOCK"]', '["BM", "BLOCK"]'))
+    assert cli("verify", kernel, "--tiling", "BM=3", "--json").json["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (
+            'blocks = ["B"]\n[buffers]\nx = { shape = 1, dtype = "fp32" }\ngrid = ["B"]',
+            "k.toml:4: grid must come before",
+        ),
+        ('[blocks]\nB = {}\ngrid = ["B"]', "k.toml:3: grid must come before"),
+        ('blocks = ["B"]\n[sizes]\nloops = "B"', "k.toml:3: loops must come before"),
+        ('blocks = ["B"]\n[buffers]\nx = ["B"]', "x: write a buffer as"),
+    ],
+)
+def test_a_key_in_the_wrong_table_is_named(cli, kernel, text, cause):
+    kernel.write_text(text)
+    assert cause in cli("solve", kernel).err
+
+
+def test_a_tiling_given_as_text_is_refused():
+    with pytest.raises(tilesat.InputError, match="maps blocks to values"):
+        tilesat.overflow(error(384000), "BLOCK=48000")
 
 
 def test_saved_errors_bind_every_command_and_keep_their_sizes(cli, kernel):

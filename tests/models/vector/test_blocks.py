@@ -168,6 +168,13 @@ def test_when_nothing_fits_a_change_that_helps_is_named(space, advice):
     assert any(advice in note for note in result.notes), result.notes
 
 
+def test_no_block_is_ruled_out_when_a_larger_one_fits():
+    buffers = {"x": {"shape": "ceil_div(10000000, BLOCK)", "dtype": "fp32"}}
+    notes = " ".join(vector(blocks={"BLOCK": [16, 32]}, buffers=buffers).solve().notes)
+    assert "let BLOCK be 256" in notes
+    assert "No block can work" not in notes
+
+
 def test_auto_blockify_lifts_the_limit_of_the_grid():
     assert vector(sizes={"N": 2**32}, grid="ceil_div(N, BLOCK)", auto_blockify=True).verify({"BLOCK": 1024}).legal
 
