@@ -222,7 +222,8 @@ def one_of(value: Value, choices: Collection[Any]) -> Value:
         return value in choices
     if isinstance(choices, range) and choices:
         first, last = sorted((choices[0], choices[-1]))
-        return (value >= first) & (value <= last) & divides(abs(choices.step), value - first)
+        step = abs(choices.step)
+        return all_of([value >= first, value <= last, step == 1 or divides(step, value - first % step)])
     if any(isinstance(choice, str | Expr) for choice in choices):
         return any_of(value == choice for choice in choices)
     return _call(Op.MEMBER, value, *sorted(set(choices))) if choices else False

@@ -19,6 +19,7 @@ from tilesat.solver.ops import CONDITIONS, DIVISIONS, ON_INTEGERS, Node, Op
 
 MAX_MAGNITUDE = 1e140  # the product of two such bounds is still a finite double
 _MAX_FACTORS = 16
+_TOO_DEEP = "an expression is nested too deeply; name fewer steps or flatten it"
 _COMMUTATIVE = frozenset({Op.ADD, Op.MUL, Op.MIN, Op.MAX, Op.GCD, Op.EQ, Op.AND, Op.OR})
 
 
@@ -30,6 +31,7 @@ class Graph:
         self._formulas = formulas
         self._nodes: dict[object, Node] = {}
         self._lowered: dict[sympy.Expr, tuple[Node, Node]] = {}
+        self._total: dict[sympy.Expr, bool] = {}
         self.false, self.true = self.constant(0), self.constant(1)
 
     def add_input(self, name: str, low: int, high: int, stride: int = 1) -> Node:
@@ -50,7 +52,24 @@ class Graph:
 
     def defined(self, tree: sympy.Expr) -> Node:
         """Whether the tree can be computed without dividing by zero."""
-        return self._lower(tree)[1]
+        try:
+            return self.true if self._is_total(tree) else self._lower(tree)[1]
+        except RecursionError:
+            raise InputError(_TOO_DEEP) from None
+
+    def _is_total(self, tree: sympy.Expr) -> bool:
+        """Whether bounds keep every divisor from zero. Only the divisors are lowered, since a count reads no cost."""
+        if lowered := self._lowered.get(tree):
+            return lowered[1] is self.true
+        if (total := self._total.get(tree)) is None:
+            if tree.is_Symbol:
+                total = tree.name in self.inputs or self._is_total(self._formula(tree.name))
+            elif (op := getattr(tree, "op", None)) in DIVISIONS and self.value(tree.args[1]).low <= 0:
+                total = False
+            else:
+                total = all(map(self._is_total, tree.args[:1] if op is Op.MEMBER else tree.args))
+            self._total[tree] = total
+        return total
 
     def holds(self, tree: sympy.Expr) -> Node:
         """Whether the tree is defined and true."""
@@ -58,12 +77,12 @@ class Graph:
         return self.apply(Op.AND, defined, self._truth(value))
 
     def _lower(self, tree: sympy.Expr) -> tuple[Node, Node]:
-        if tree not in self._lowered:
+        if not (lowered := self._lowered.get(tree)):
             try:
-                self._lowered[tree] = self._lower_new(tree)
+                lowered = self._lowered[tree] = self._lower_new(tree)
             except RecursionError:
-                raise InputError("an expression is nested too deeply; name fewer steps or flatten it") from None
-        return self._lowered[tree]
+                raise InputError(_TOO_DEEP) from None
+        return lowered
 
     def _lower_new(self, tree: sympy.Expr) -> tuple[Node, Node]:
         if tree.is_Integer:
@@ -78,8 +97,8 @@ class Graph:
             value, defined = self._lower(tree.args[0])
             return self._member(value, [choice.p for choice in tree.args[1:]]), defined
         args, defined_args = zip(*map(self._lower, tree.args), strict=True)
-        defined = self.join(Op.AND, defined_args)
-        if op in DIVISIONS:
+        defined = self.true if defined_args.count(self.true) == len(args) else self.join(Op.AND, defined_args)
+        if op in DIVISIONS and args[1].low <= 0:
             zero = self.apply(Op.EQ, args[1], self.false)
             stand_in = (Op.MAX, args[1], self.true) if args[1].low >= 0 else (Op.ADD, args[1], zero)
             return self.apply(op, args[0], self.apply(*stand_in)), self.apply(Op.AND, defined, self.apply(Op.NOT, zero))
@@ -93,15 +112,18 @@ class Graph:
             return self.apply(op, self._truth(args[0])), defined
         if op is Op.NEXT_POW2:
             return self._next_pow2(args[0]), defined
-        return self.apply(op, *args) if op is Op.LE else self.join(op, args), defined
+        return self.apply(op, *args) if op is Op.LE or op in DIVISIONS else self.join(op, args), defined
 
     def _lower_name(self, name: str) -> tuple[Node, Node]:
         if name in self.inputs:
             node = self.inputs[name]
             return self.constant(int(node.low)) if node.low == node.high else node, self.true
+        return self._lower(self._formula(name))
+
+    def _formula(self, name: str) -> sympy.Expr:
         if name not in self._formulas:
             raise InputError(f"{name!r} is not a name of this model")
-        return self._lower(self._formulas[name])
+        return self._formulas[name]
 
     def _connective(self, op: Op, args: list[Node], defined_args: Sequence[Node], defined: Node) -> tuple[Node, Node]:
         """One defined argument that settles an `and` or an `or` makes the whole defined."""
