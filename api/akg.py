@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilesat.chips import ChipChoice, find_chip
-from tilesat.formats.akg.attrs import Attrs, read_attrs, write_attrs
+from tilesat.formats.akg.attrs import Attrs, read_attrs, switches_of, write_attrs
 from tilesat.formats.akg.conv_tile import tile_fields
 from tilesat.formats.akg.dim import write_dim
 from tilesat.formats.akg.keys import Flags
@@ -115,7 +115,7 @@ def _standing(verdict: Verdict, excluding: list[Violation], normalised: Mapping[
 
 def _rewritten(instance: Instance, read: Attrs, row: Mapping[str, int]) -> dict[str, Any]:
     """The row's attrs and the other options given. A switch that was not given keeps the compiler's default."""
-    unset = set(getattr(instance.problem, "tuning_attrs", ())) - read.tiling.keys()
+    unset = set(switches_of(instance)) - read.tiling.keys()
     written = {key: value for key, value in write_attrs(instance, row).items() if key not in unset}
     return written | ({"dim": write_dim(instance, row)} if read.has_dim else {}) | read.others
 

@@ -5,10 +5,12 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tilesat.schemas.base import MAX_SIZE, Count, Listed, Schema, Size, one_word_of, split_list
+from tilesat.schemas.base import MAX_SIZE, Count, Listed, Schema, Size, fold, one_word_of, split_list
 from tilesat.schemas.dtypes import DataType, DType
 
 MAX_BATCH_AXES, MAX_TUNING_ATTRS = 8, 64
+BINDINGS = {"bind_block": "block", "bind_thread": "thread"}
+TILING_KEYS = ("conv_tile", "dim", *BINDINGS)  # the attrs that hold tiles
 
 
 def as_list(value: Any) -> list[Any]:
@@ -17,11 +19,18 @@ def as_list(value: Any) -> list[Any]:
     return list(items) if isinstance(items, list | tuple) else [items]
 
 
+def as_numbers(value: Any) -> list[Any]:
+    """As `as_list`, but in text a space parts numbers too, as in AKG's strings and in an array that numpy printed."""
+    return " ".join(as_list(value)).split() if isinstance(value, str) else as_list(value)
+
+
 def _numbers(*names: str, shortens: bool = False) -> BeforeValidator:
     """One number per name. A list that `shortens` may give one number for all, or one per axis."""
 
     def read(value: Any) -> list[Any]:
-        items = as_list(value)
+        items = as_numbers(value)
+        if any(isinstance(item, str) and item.isalpha() for item in items):
+            raise ValueError(f"give numbers ({', '.join(names)}), not words")
         if shortens and len(items) in (1, 2):
             return [item for item in items for _ in range(len(names) // len(items))]
         if len(items) != len(names):
@@ -84,6 +93,14 @@ class _BatchAxes(Schema):
     axes: tuple[Size, ...] = Field(max_length=MAX_BATCH_AXES)
 
 
+def _are_switches(names: tuple[str, ...]) -> tuple[str, ...]:
+    """A switch is written into the attrs beside the tiling, so it must not take the place of one of its keys."""
+    for name in names:
+        if fold(name) in map(fold, (*TILING_KEYS, "bypass")):
+            raise ValueError(f"{name} is part of the tiling, and no switch")
+    return names
+
+
 Float = Annotated[DType, AfterValidator(_is_float)]
 
 
@@ -107,7 +124,7 @@ class AkgMatmulProblem(Schema):
         default_factory=lambda problem: problem.get("dtype", DataType.FLOAT16),
         description="type of C: float16 or float32; by default dtype",
     )
-    tuning_attrs: Annotated[tuple[str, ...], Listed] = Field(
+    tuning_attrs: Annotated[tuple[str, ...], Listed, AfterValidator(_are_switches)] = Field(
         (), max_length=MAX_TUNING_ATTRS, description="compiler switches to tune as well; each adds a field of 0 or 1"
     )
 

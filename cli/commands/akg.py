@@ -1,6 +1,7 @@
 """`tilesat akg`: judge tilings written for MindSpore AKG, and say why its tuner does not list them."""
 
 import json
+import re
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -50,11 +51,18 @@ def _read_tiling(words: list[str]) -> dict[str, Any]:
     from tilesat.formats.words import read_words
 
     if len(words) > 1 or not words[0].lower().endswith(".json"):
-        return read_words(words, "--tiling")
+        pairs = read_words([word for word in words if not word.lstrip().startswith("{")], "--tiling")
+        return read_words(words, "--tiling") | {name: _typed(value) for name, value in pairs.items()}
     found = [attrs for _, attrs in read_objects(words[0])]
     if len(found) != 1:
         raise InputError(f"{words[0]} holds {len(found)} tilings, and this takes one; tilesat verify takes a table")
     return found[0]
+
+
+def _typed(value: Any) -> Any:
+    """A typed flag or number as JSON has it. Other attrs are written back, and AKG takes the text "false" as true."""
+    is_plain = isinstance(value, str) and re.fullmatch(r"true|false|-?(0|[1-9][0-9]{0,17})", value.lower())
+    return json.loads(value.lower()) if is_plain else value
 
 
 def repository(

@@ -1,19 +1,17 @@
 """Attrs: the JSON object in which AKG's compiler takes a tiling, among its other options."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tilesat.formats.akg.conv_tile import normalise, read_conv_tile, tile_fields
 from tilesat.formats.akg.dim import read_dim, write_dim
 from tilesat.models.operator import Instance
-from tilesat.schemas.akg import AkgMatmulProblem, ConvProblem, as_list
+from tilesat.schemas.akg import BINDINGS, TILING_KEYS, AkgMatmulProblem, ConvProblem, as_numbers
 from tilesat.schemas.base import fold, resolve_keys
 from tilesat.schemas.errors import InputError
 
-BINDINGS = {"bind_block": "block", "bind_thread": "thread"}
-TILING_KEYS = ("conv_tile", "dim", *BINDINGS)
 _TYPO_LIKENESS = 0.8
 
 
@@ -36,7 +34,7 @@ def read_attrs(instance: Instance, given: Mapping[str, Any]) -> Attrs:
     if not are_attrs(given):
         return Attrs(dict(given), {}, {})
     fields, is_conv = instance.model.fields, isinstance(instance.problem, ConvProblem)
-    known, others = _split(given, [*TILING_KEYS, *fields])
+    known, others = _split(given, [*TILING_KEYS, *fields], switches_of(instance))
     if "conv_tile" in known and not is_conv:
         raise InputError(f"conv_tile belongs to the convolutions; {instance.operator.name} takes dim")
     written = read_conv_tile(instance, known.pop("conv_tile")) if "conv_tile" in known else {}
@@ -55,12 +53,23 @@ def read_attrs(instance: Instance, given: Mapping[str, Any]) -> Attrs:
     return Attrs(settled | tiling, written, others, bool(known.get("dim")))
 
 
-def _split(given: Mapping[str, Any], names: list[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The keys among `names`, and the compiler's other options. A misspelt name would pass as one, so it is refused."""
+def switches_of(instance: Instance) -> tuple[str, ...]:
+    """The compiler's switches that are fields of the tiling."""
+    return instance.problem.tuning_attrs if isinstance(instance.problem, AkgMatmulProblem) else ()
+
+
+def _split(
+    given: Mapping[str, Any], names: list[str], switches: Collection[str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The keys among `names`, and the compiler's other options.
+
+    A misspelt name would pass as an option, so it is refused. Not so near a switch: the compiler's own look alike.
+    """
     folded = {fold(name): name for name in names}
     others = {key: value for key, value in given.items() if fold(str(key)) not in folded}
+    judged = [spelling for spelling, name in folded.items() if name not in switches]
     for key in others:
-        if near := difflib.get_close_matches(fold(str(key))[:80], folded, 1, _TYPO_LIKENESS):
+        if near := difflib.get_close_matches(fold(str(key))[:80], judged, 1, _TYPO_LIKENESS):
             raise InputError(f"unknown attr {str(key)[:80]!r}; did you mean {folded[near[0]]!r}?")
     return resolve_keys("attr", {key: value for key, value in given.items() if key not in others}, names), others
 
@@ -70,7 +79,7 @@ def _read_binding(instance: Instance, key: str, value: Any) -> dict[str, Any]:
     names = [f"{BINDINGS[key]}_{axis}" for axis in "xyz"]
     if names[0] not in instance.model.fields:
         raise InputError(f"{key} needs akg-vector with the tables block_range, block_mod, thread_range and thread_mod")
-    numbers = value.replace(",", " ").split() if isinstance(value, str) else as_list(value)
+    numbers = as_numbers(value)
     if not 1 <= len(numbers) <= len(names):
         raise InputError(f"{key} has {len(numbers)} numbers, but it takes x, and perhaps y and z")
     return dict(zip(names, [*numbers, 1, 1], strict=False))
@@ -84,8 +93,7 @@ def write_attrs(instance: Instance, tiling: Mapping[str, Any]) -> dict[str, Any]
     attrs: dict[str, Any] = {"conv_tile": tiles} if isinstance(p, ConvProblem) else {"dim": dim}
     if "bypass" in model.fields:
         attrs["bypass"] = tiling["bypass"]
-    if isinstance(p, AkgMatmulProblem):
-        attrs |= {name: bool(tiling[name]) for name in p.tuning_attrs}
+    attrs |= {name: bool(tiling[name]) for name in switches_of(instance)}
     for key, kind in BINDINGS.items():
         if f"{kind}_x" in model.fields:
             attrs[key] = " ".join(str(tiling[f"{kind}_{axis}"]) for axis in "xyz")

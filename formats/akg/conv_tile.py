@@ -6,7 +6,7 @@ from typing import Any
 from tilesat.models.akg._geometry import Geometry
 from tilesat.models.akg._rules import BLOCK
 from tilesat.models.operator import Instance
-from tilesat.schemas.akg import as_list
+from tilesat.schemas.akg import as_numbers
 from tilesat.schemas.errors import InputError
 from tilesat.solver.expr import Expr, align_up
 from tilesat.solver.judge import Judge
@@ -26,7 +26,7 @@ def tile_fields(instance: Instance) -> list[str]:
 
 def read_conv_tile(instance: Instance, given: Any) -> dict[str, int]:
     """The numbers as written. Outside the filter gradient, `tile_w` may be left out."""
-    names, items = tile_fields(instance), as_list(given)
+    names, items = tile_fields(instance), as_numbers(given)
     may_omit = instance.operator.name != FILTER_GRADIENT
     if not len(names) - may_omit <= len(items) <= len(names):
         listed = ", ".join(names) + (", of which the last may be left out" if may_omit else "")

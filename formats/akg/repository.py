@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tilesat.formats.akg.attrs import TILING_KEYS
 from tilesat.formats.akg.keys import Flags, Keys, read_matmul
 from tilesat.formats.files import StrPath, read_text, replacing
 from tilesat.formats.tables import read_json
+from tilesat.schemas.akg import TILING_KEYS
+from tilesat.schemas.base import fold
 from tilesat.schemas.errors import InputError
 
 _METADATA = "metadata"
@@ -41,14 +42,16 @@ class Entry:
 
     def update(self, attrs: Mapping[str, Any], defaults: Mapping[str, Any]) -> None:
         """Changes the attrs that differ, each where it stands. One that is absent has its value in `defaults`."""
-        for key, value in attrs.items():
+        spellings = {fold(key): key for key in self.attrs}
+        for name, value in attrs.items():
+            key = name if name in self.attrs else spellings.get(fold(name), name)
             if value == {**defaults, **self.attrs}.get(key):
                 continue
             if key in TILING_KEYS and key in self.own and not (_attrs_in(self.own) or self.shared).get(key):
                 self.own[key] = value
                 continue
             listed = _attrs_in(self.own) or self.shared  # an entry's first attr would otherwise hide its graph's
-            self.own[_METADATA] = {**_object(self.own.get(_METADATA)), "attrs": {**listed, key: value}}
+            self.own[_METADATA] = {**(self.own.get(_METADATA) or {}), "attrs": {**listed, key: value}}
 
 
 class Repository:
@@ -66,7 +69,8 @@ class Repository:
 
     def write(self, path: StrPath) -> None:
         with replacing(path) as file:
-            file.write(json.dumps(self._document, indent=4).encode() + b"\n")
+            text = json.dumps(self._document, indent=4, ensure_ascii=False)
+            file.write(text.encode(errors="backslashreplace") + b"\n")  # half a surrogate pair stays a JSON escape
 
 
 def is_repository(document: Any) -> bool:
@@ -90,16 +94,19 @@ def _entries(document: dict[str, Any], place: str) -> Iterator[Entry]:
             raise InputError(f"{place}: {where} must hold an object, not {str(value)[:40]!r}")
         return ((key, child) for key, child in value.items() if key != _METADATA)
 
+    def check_holder(holder: Any, *path: str) -> None:
+        """Attrs in another form would be judged as absent, and overwritten."""
+        children(holder, *path)
+        children(metadata := holder.get(_METADATA) or {}, *path, _METADATA)
+        children(metadata.get("attrs") or {}, *path, _METADATA, "attrs")
+
     for graph in filter(_is_graph, document):
+        check_holder(document[graph], graph)
         for shapes, by_dtypes in children(document[graph], graph):
             for dtypes, own in children(by_dtypes, graph, shapes):
-                children(own, graph, shapes, dtypes)
+                check_holder(own, graph, shapes, dtypes)
                 yield Entry((graph, shapes, dtypes), own, _attrs_in(document[graph]))
 
 
 def _attrs_in(holder: Mapping[str, Any]) -> dict[str, Any]:
-    return _object(_object(holder.get(_METADATA)).get("attrs"))
-
-
-def _object(value: Any) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
+    return (holder.get(_METADATA) or {}).get("attrs") or {}

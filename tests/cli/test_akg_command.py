@@ -17,6 +17,13 @@ def test_check_shows_what_each_number_became(cli):
     assert {"tile_h 16 written as 14", "tile_m 208 written as 65536", "tile_w 16 left out"} <= set(lines)
 
 
+def test_other_attrs_typed_as_words_are_written_back_as_flags_and_numbers(cli):
+    words = "conv_tile=14,48,16,16,16,enable_double_buffer=False,multicore=0,target=cce"
+    attrs = cli("akg", "check", *CONV, "--tiling", words, "--tiling", '{"label": "1"}', "--json").json["attrs"]
+    kept = [attrs[key] for key in ("enable_double_buffer", "multicore", "target", "label")]
+    assert json.dumps(kept) == '[false, 0, "cce", "1"]'
+
+
 def test_check_says_no_to_a_row_of_akg_that_overflows(cli, tmp_path):
     (tmp_path / "attrs.json").write_text('{"dim": " 0 0 32 1 0 1 16 16 0 2 16 16 0 3 64 1"}')
     outcome = cli("akg", "check", *MATMUL, "--rules", "akg", "--tiling", tmp_path / "attrs.json", "--json")

@@ -30,6 +30,7 @@ def row(op, problem, attrs):
         # The input's own size means the padded whole, 0 means all channels, and 65536 is cut to the L1 tile.
         ("conv", SAME, {"conv_tile": [14, 0, 65536, 65536, 65536, 5], "bypass": 0}, (16, 48, 48, 288, 48, 5, 0)),
         ("conv-bn1", SAME, {"Conv_Tile": "[7, 20, 17, 1, 3]", "bypass": "false"}, (7, 32, 32, 16, 16, 16, 0)),
+        ("conv", SAME, {"conv_tile": "[ 7 32 32 16 16]"}, (7, 32, 32, 16, 16, 16, 1)),
         ("conv-backprop-input", SAME, {"conv_tile": [7, 64, 16, 145, 64, 0]}, (7, 32, 16, 288, 32, 16)),
         (
             "conv-backprop-filter",
@@ -95,6 +96,23 @@ def test_tuning_attrs_are_written_as_booleans():
     attrs = {"dim": DIM, "bypass": 0, "enable_quadruple_buffer": True}
     assert space.codes(attrs)["enable_quadruple_buffer"] == 1
     assert json.dumps(akg.attrs(space, attrs)) == json.dumps(attrs)
+
+
+def test_a_switch_that_looks_like_a_tuned_one_is_kept():
+    space = tilesat.space("akg-matmul", **VOCABULARY, tuning_attrs=["enable_double_buffer"])
+    attrs = {"dim": DIM, "bypass": 0, "enable_quadruple_buffer": True}
+    assert akg.check(space, attrs).attrs == attrs
+
+
+@pytest.mark.parametrize("name", ["dim", "Bypass", "conv_tile"])
+def test_a_switch_cannot_take_the_place_of_the_tiling(name):
+    with pytest.raises(tilesat.InputError, match=f"{name} is part of the tiling"):
+        tilesat.space("akg-matmul", **VOCABULARY, tuning_attrs=[name])
+
+
+def test_a_padding_mode_is_refused_once():
+    with pytest.raises(tilesat.InputError, match=r"pad=same: give numbers \(top, bottom, left, right\), not words$"):
+        tilesat.space("conv", **SAME | {"pad": "same"})
 
 
 def test_an_illegal_or_partial_tiling_is_not_written():

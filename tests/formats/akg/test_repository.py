@@ -1,5 +1,7 @@
 """The keys of `repository.json`, and the attrs that an entry comes to."""
 
+import json
+
 import pytest
 from akgcases import matmuls
 from hypothesis import given
@@ -84,12 +86,28 @@ def test_an_update_changes_one_entry_and_keeps_what_it_inherited():
     assert second.attrs == {"dim": "old", "bypass": 1, "other": True}
 
 
+def test_an_update_keeps_the_spelling_of_a_key():
+    attrs = {"dim": "old", "Bypass": 2}
+    (entry,) = Repository({"2.MatMul12_0_0.2": {"a": {"x": {"metadata": {"attrs": attrs}}}}}, "file").entries
+    entry.update({"dim": "new", "bypass": 0}, {"bypass": 0})
+    assert entry.attrs == {"dim": "new", "Bypass": 0}
+
+
+def test_text_is_written_back_readable(tmp_path):
+    document, path = {"1.A1.1": {}, "note": "调优 \ud800"}, tmp_path / "repository.json"
+    Repository(document, "file").write(path)
+    assert "调优".encode() in path.read_bytes()
+    assert json.loads(path.read_bytes()) == document
+
+
 @pytest.mark.parametrize(
     ("document", "message"),
     [
         ([], "not an AKG repository"),
         ({"dim": "0"}, "not an AKG repository"),
         ({"1.A1.1": {"2": {"f": 3}}}, "2 > f must"),
+        ({"1.A1.1": {"2": {"f": {"metadata": "tuned by hand"}}}}, "f > metadata must"),
+        ({"1.A1.1": {"metadata": {"attrs": ["bypass", 1]}}}, "metadata > attrs must"),
     ],
 )
 def test_another_kind_of_document_is_refused(document, message):
