@@ -36,7 +36,8 @@ COMMANDS = [
     "dispatch kernels/rope.toml rope_dim=32..64:2 --name blocks -o out.h",
     "prove kernels/rope.toml rope_dim=2..512:2 --tiling 'BLOCK_HEAD=64 if rope_dim < 256 else 16'",
     "init new.toml",
-    "overflow 'ub overflow, requires 3072000 bits while 1572864 bits available' kernels/swiglu.toml --tiling BLOCK=16384",
+    "overflow 'ub overflow, requires 3072000 bits while 1572864 bits available' kernels/swiglu.toml"
+    " --tiling BLOCK=16384",
     "maximal kernels/matmul.toml --fix multibuffer=true",
     "offsets kernels/layernorm.toml --tiling ROWS=4 --align 64",
     f"tune {TINY} --ask next.csv -n 2",
@@ -57,7 +58,7 @@ FILES = {
     "tilings.csv": "baseM,baseN\n16,16\n32,20\n",
     "layers.csv": "name,op,m,n,k\na,matmul,16,16,16\n",
     "few.csv": "m,n,k,baseM,baseN,baseK,time_us\n64,64,64,16,16,16,5.5\n",
-    "runs.jsonl": '{"op": "matmul", "chip": "910B3", "problem": {"m": 32, "n": 32, "k": 32}, "tiling": {"baseM": 16}}\n',
+    "runs.jsonl": '{"chip": "910B3", "problem": {"m": 32, "n": 32, "k": 32}, "tiling": {"baseM": 16}}\n',
 }
 OUTPUTS = ["out.csv", "out.jsonl", "out.json", "out.h", "fit.json"]
 WORDS = ["", " ", "0", "-1", "1.5", "1e999", "nan", "9" * 30, "9" * 5000, "x" * 5000, "é𝄞", "a\nb", "=", "1,,2", "3..1"]
