@@ -104,12 +104,18 @@ def _decoded(fields: list[Field], columns: Columns) -> Iterator[tuple[FieldValue
     return zip(*values, strict=True)
 
 
-def _array(field: Field, codes: np.ndarray) -> "pa.Array[Any]":
+def _array(field: Field, codes: np.ndarray) -> Any:
+    """Built from buffers, because `pa.array` imports pandas, which takes longer than most listings."""
     import pyarrow as pa
 
-    # `pa.array` imports pandas when it is installed, which takes longer than most listings.
-    numbers: Any = pa.Array.from_buffers(pa.int64(), len(codes), [None, pa.py_buffer(codes.data)])
-    kinds = set(map(type, field.labels))
-    labels: Any = field.labels if len(kinds) == 1 or kinds == {int, float} else list(map(str, field.labels))
-    array: pa.Array[Any] = pa.array(labels).take(numbers) if field.labels else numbers
-    return array
+    def from_buffers(kind: Any, length: int, *buffers: Any) -> Any:
+        return pa.Array.from_buffers(kind, length, [None, *map(pa.py_buffer, buffers)])
+
+    numbers, kinds = from_buffers(pa.int64(), len(codes), codes), set(map(type, field.labels))
+    if not kinds or field.is_flag:
+        return numbers.cast(pa.bool_()) if kinds else numbers
+    if kinds in ({bool}, {int}, {float}, {int, float}):
+        return pa.array(list[Any](field.labels)).take(numbers)
+    words = [str(label).encode() for label in field.labels]
+    offsets = np.cumsum([0, *map(len, words)], dtype=np.int32)
+    return from_buffers(pa.string(), len(words), offsets, b"".join(words)).take(numbers)
