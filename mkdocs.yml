@@ -11,6 +11,8 @@ plugins:
         python:
           options:
             docstring_style: numpy
+            heading_level: 3
+            show_root_heading: true
             show_source: false
             members_order: source
             filters: ["!^_"]

@@ -77,9 +77,11 @@ def multiples(unit: int, *, covering: int | None = None, most: int | None = None
 
 
 def divisors(number: int) -> list[int]:
+    """Every positive divisor, ascending."""
     small = [d for d in range(1, math.isqrt(number) + 1) if number % d == 0]
     return sorted({*small, *(number // d for d in small)})
 
 
 def powers_of_two(least: int, most: int) -> list[int]:
+    """The powers of two in `least..most`."""
     return [1 << bit for bit in range(most.bit_length()) if 1 << bit >= least]

@@ -157,14 +157,17 @@ def align_up(a: Value, unit: Value) -> Value:
 
 
 def minimum(*values: Value) -> Value:
+    """`min` for expressions."""
     return _fold(Op.MIN, lambda *numbers: min(numbers), values)
 
 
 def maximum(*values: Value) -> Value:
+    """`max` for expressions."""
     return _fold(Op.MAX, lambda *numbers: max(numbers), values)
 
 
 def gcd(a: Value, b: Value) -> Value:
+    """The greatest common divisor, never negative."""
     return _fold(Op.GCD, math.gcd, (a, b))
 
 
@@ -198,14 +201,17 @@ def negate(condition: Value) -> Value:
 
 
 def implies(condition: Value, consequence: Value) -> Value:
+    """Holds unless the condition does and the consequence does not."""
     return any_of([negate(condition), consequence])
 
 
 def all_of(conditions: Iterable[Value]) -> Value:
+    """`all` for conditions."""
     return _connect(Op.AND, True, list(conditions))
 
 
 def any_of(conditions: Iterable[Value]) -> Value:
+    """`any` for conditions."""
     return _connect(Op.OR, False, list(conditions))
 
 

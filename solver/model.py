@@ -15,7 +15,9 @@ from tilesat.solver.domain import Domain
 from tilesat.solver.expr import Expr, Value, align_up, all_of, any_of, maximum, negate, term
 from tilesat.solver.fields import Field
 
-HARDWARE, KERNEL, CONVENTION = RuleKind.HARDWARE, RuleKind.KERNEL, RuleKind.CONVENTION
+HARDWARE = RuleKind.HARDWARE
+KERNEL = RuleKind.KERNEL
+CONVENTION = RuleKind.CONVENTION
 MAX_VARIABLES = 256
 
 

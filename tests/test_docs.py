@@ -54,3 +54,9 @@ def test_examples_run_as_printed(page, cli, tmp_path, monkeypatch, capfd):
 def test_operator_page_is_current(op, cli):
     page = ROOT / "docs" / "operators" / f"{op}.md"
     assert page.read_text() == cli("describe", op, "--markdown").out, f"run: tilesat describe {op} --markdown > {page}"
+
+
+def test_the_api_page_lists_every_public_name():
+    assert sorted(re.findall(r"^::: tilesat\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.M)) == sorted(
+        tilesat.__all__
+    )
