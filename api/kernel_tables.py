@@ -107,7 +107,7 @@ class KernelTable:
             raise InputError(f"{len(matches)} kernels have this key, at {places}; they differ in {differing}")
         if matches:
             return Lookup(found=True, match=matches[0], nearest=[])
-        near = [_near(index.kernels[row], wanted, index.fields) for row, _ in index.points.nearest(point, nearest)]
+        near = [_near(index.kernels[row], wanted, index.fields) for row in index.points.nearest(point, nearest)]
         return Lookup(found=False, match=None, nearest=near)
 
     def rank(

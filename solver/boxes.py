@@ -1,4 +1,4 @@
-"""Unions of boxes over finite fields: overlap, count, rank and nearest point, all without listing.
+"""Unions of boxes over finite fields: overlap, count, the point of a rank and the nearest point, without listing.
 
 A box is a product of one set of integers for each field. Points are ordered by the first field, then the second, and
 so on. A set of boxes is an integer with one bit for each box. Work follows the number of intervals, not of values.
@@ -107,11 +107,10 @@ class Overlap(NamedTuple):
 
 
 class Neighbour(NamedTuple):
-    """A box, its closest point, and the fields in which that point differs from the one sought."""
+    """A box, and its point that is closest to the one sought."""
 
     box: int
     point: Point
-    differing: tuple[int, ...]
 
 
 class Branch(NamedTuple):
@@ -237,16 +236,6 @@ class Boxes:
         self._counts[field, alive] = total
         return total
 
-    def rank(self, point: Sequence[int]) -> int:
-        """How many points of the union come before this one, which need not be in it."""
-        before, alive = 0, self.everything
-        for field, value in enumerate(point[: self.fields]):
-            for start, stop, inside in self.branches(field, alive):
-                if start < value:
-                    before += (min(stop, value) - start) * self.count(field + 1, inside)
-            alive &= self._axes[field].holding(value)
-        return before
-
     def point(self, rank: int) -> Point:
         """The point that has `rank` points before it."""
         return self.points([rank])[0]
@@ -285,12 +274,12 @@ class Boxes:
         for boxes in by_misses:
             found: Iterable[Neighbour] = (self._neighbour(index, point) for index in members(boxes))
             if ordered:
-                found = sorted(found, key=lambda near: sum(abs(near.point[f] - point[f]) for f in near.differing))
+                found = sorted(found, key=lambda near: sum(abs(a - b) for a, b in zip(near.point, point, strict=True)))
             yield from found
 
     def _neighbour(self, index: int, point: Sequence[int]) -> Neighbour:
         closest = tuple(side.nearest(value) for side, value in zip(self.boxes[index], point, strict=True))
-        return Neighbour(index, closest, tuple(f for f, value in enumerate(point) if closest[f] != value))
+        return Neighbour(index, closest)
 
 
 class PointTable:
@@ -317,7 +306,7 @@ class PointTable:
             equal.setdefault(row, []).append(index)
         return [indices for indices in equal.values() if len(indices) > 1]
 
-    def nearest(self, row: Sequence[Hashable], count: int = 1) -> list[tuple[int, tuple[int, ...]]]:
-        """The rows that differ in the fewest fields, each with those fields. Values have no order: earlier rows win."""
+    def nearest(self, row: Sequence[Hashable], count: int = 1) -> list[int]:
+        """The rows that differ in the fewest fields. Values have no order: earlier rows win."""
         found = self._boxes.nearest(self._encode(row), ordered=False)
-        return [(near.box, near.differing) for near in islice(found, count)]
+        return [near.box for near in islice(found, count)]

@@ -39,7 +39,6 @@ def test_count_rank_and_membership_agree_with_listing(sides):
     assert [union.point(rank) for rank in range(len(points))] == points
     assert union.points(reversed(range(0, len(points), 2))) == points[::2]
     for point in product(VALUES[::2], repeat=union.fields):
-        assert union.rank(point) == sum(other < point for other in points)
         assert union.containing(point) == [i for i, box in enumerate(sides) if point in set(product(*box))]
     with pytest.raises(IndexError):
         union.point(len(points))
@@ -91,5 +90,5 @@ def test_a_table_finds_equal_and_near_rows():
     assert table.find(("f16", (128, 64), 2)) == [0, 2]
     assert table.find(("f64", (128, 64), 2)) == []
     assert table.duplicates() == [[0, 2]]
-    assert table.nearest(("f32", (64, 64), 3), 3) == [(1, (1,)), (3, (0,)), (0, (0, 1, 2))]
+    assert table.nearest(("f32", (64, 64), 3), 3) == [1, 3, 0]
     assert PointTable([]).find(("f16",)) == PointTable([]).nearest(("f16",)) == []
