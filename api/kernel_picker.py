@@ -14,6 +14,7 @@ import numpy as np
 
 from tilesat.models.cutlass._cost import HIDING_WARPS, memory_cycles
 from tilesat.models.cutlass.cutlass_gemm import OPERATOR, SLICES, elements, memory_bits, widest_access
+from tilesat.schemas.cutlass import SPLIT_K_MODES
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.results import Tiling
 from tilesat.solver.domain import Domain
@@ -91,6 +92,9 @@ class _Shortlist:
         self._extents = shapes[:2].astype(float)
         self._slices = np.array(self.slices, float)[:, None]
         self._depths = self._slices * shapes[2]
+        # The rows of parallel split-K come last, and its last slice takes the steps that the others leave.
+        self._first_parallel = sum(SPLIT_K_MODES[ways[way] // 2] != "parallel" for way in way_of)
+        self._block_depths = shapes[2].astype(float)
         self._steps, self._stores = steps[way_of].ravel(), stores[way_of]
         self._variants = variants[way_of].ravel()
         self._ties = self._variants / 2 ** (len(self.tilings).bit_length() + 1)  # below a half, so never rounded up
@@ -105,6 +109,9 @@ class _Shortlist:
         np.ceil(queue, out=queue)
         cells = (np.minimum(queue, HIDING_WARPS) + self._starts).astype(np.intp)
         cycles = np.ceil(sizes[:, 2:, None] / self._depths)
+        if (first := self._first_parallel) < len(self.slices):
+            others = (self._slices[first:] - 1) * np.floor(sizes[:, 2:, None] / self._depths[first:])
+            cycles[:, first:] = np.ceil(sizes[:, 2:, None] / self._block_depths) - others
         cycles += 1
         cycles *= self._steps.take(cells)
         cycles += self._stores

@@ -24,6 +24,7 @@ from tilesat.spaces import Space
 Codes = dict[str, int]
 _OPERATORS = {"gemm": cutlass_gemm.OPERATOR, "conv": cutlass_conv.OPERATOR}
 _PROBLEM_RULES = {*cutlass_gemm.PROBLEM_RULES, *cutlass_conv.PROBLEM_RULES}
+_CONV_SIZES = {"batch", "ci", "hi", "wi", "co", "kh", "kw"}
 _EXPLAINED = 200  # kernels; a later one gets the reasons of its broken rules without their values
 
 
@@ -90,14 +91,14 @@ def _reason(rule: Rule) -> Violation:
 def rank(
     kernels: Sequence[Filed], problem: Mapping[str, Any], chip: ChipChoice | None, top: int, as_megengine: bool
 ) -> Ranking:
-    kind = "gemm" if {"m", "k"} & set(map(fold, problem)) or not problem else "conv"
+    kind = "conv" if _CONV_SIZES & set(map(fold, problem)) else "gemm"
     space = Space(instantiate(_OPERATORS[kind], problem, chip), "legal")
     model, p = space.model, space.instance.problem
     rejected: Counter[str] = Counter()
     tried: list[tuple[int, Codes]] = []
     for row, filed in enumerate(kernels):
         if filed.kernel.kind == kind:
-            is_typed = all(getattr(p, name) == value for name, value in _types(filed.kernel).items())
+            is_typed = not _other_types(filed.kernel, p)
             slices = list(_slices(filed.kernel, p, as_megengine)) if is_typed else []
             tried += [(row, _codes(model, filed.kernel, count)) for count in slices]
             rejected.update([] if slices else ["megengine" if is_typed else "types"])
@@ -110,7 +111,18 @@ def rank(
         )
         for row, codes in list(best.items())[:top]
     ]
-    return Ranking(**space.subject(), count=len(best), kernels=ranked, rejected=dict(rejected.most_common()))
+    subject = space.subject()
+    others = [_other_types(filed.kernel, p) for filed in kernels if filed.kernel.kind == kind and not best]
+    if others and all(others):
+        nearest = min(others, key=len)
+        note = f"No kernel has this problem's types and layouts. The nearest has {', '.join(nearest)}."
+        subject["notes"].insert(0, note)
+    return Ranking(**subject, count=len(best), kernels=ranked, rejected=dict(rejected.most_common()))
+
+
+def _other_types(kernel: Kernel, p: Any) -> list[str]:
+    """The kernel's types and layouts that are not the problem's."""
+    return [f"{name}={value}" for name, value in _types(kernel).items() if getattr(p, name) != value]
 
 
 def _slices(kernel: Kernel, p: GemmProblem, as_megengine: bool) -> Iterator[int]:

@@ -1,7 +1,7 @@
 """Compiles GEMM declarations with nvcc, and compares the outcomes with what `cutlass-gemm` predicts.
 
     python benchmarks/cutlass_compile.py CUTLASS_INCLUDE_DIR [--count 60] [--seed 0]
-    python benchmarks/cutlass_compile.py CUTLASS_INCLUDE_DIR --picks
+    python benchmarks/cutlass_compile.py CUTLASS_INCLUDE_DIR --picks [--margin 40]
 
 Half of the random kernels are legal, and half break exactly one compile rule. With --picks, the best kernels of some
 problems are assembled in full instead, to compare their registers with the estimate. No GPU is needed.
@@ -20,6 +20,7 @@ import numpy as np
 
 import tilesat
 from tilesat.formats.cutlass_code import HEADERS, declaration
+from tilesat.models.cutlass import _occupancy
 from tilesat.models.cutlass._occupancy import blocks_by_registers
 from tilesat.models.cutlass.cutlass_gemm import COMPILE_RULES
 from tilesat.solver.judge import Judge
@@ -147,7 +148,9 @@ def main():
     parser.add_argument("--count", type=int, default=60)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--picks", action="store_true")
+    parser.add_argument("--margin", type=int, default=_occupancy.MARGIN, help="the registers of register-margin")
     options = parser.parse_args()
+    _occupancy.MARGIN = options.margin
     include = options.include.resolve()
     if not (include / HEADERS[0]).is_file():
         parser.error(f"{include} does not hold {HEADERS[0]}")

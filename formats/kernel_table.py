@@ -7,7 +7,7 @@ from typing import Any
 from tilesat.formats.files import StrPath
 from tilesat.formats.tables import read_rows
 from tilesat.schemas.base import fold, resolve_keys
-from tilesat.schemas.cutlass import SHAPES, flat_shapes
+from tilesat.schemas.cutlass import SHAPES, ConvProblem, GemmProblem, flat_shapes
 from tilesat.schemas.cutlass_table import ConvKernel, ConvolutionKey, Filed, GemmKernel, GemmKey
 from tilesat.schemas.errors import InputError, unknown_name
 
@@ -36,6 +36,13 @@ def read_key(given: Mapping[str, Any]) -> tuple[str, GemmKey | ConvolutionKey]:
     named = resolve_keys("key field", _whole_shapes(given, "key"), KERNELS[kind].model_fields)
     schema = KEYS[kind]
     return kind, schema.parse({name: value for name, value in named.items() if name in schema.model_fields}, "key")
+
+
+def is_key(given: Mapping[str, Any]) -> bool:
+    """Whether these fields hold one that a key has and no problem does."""
+    of_keys = {name for schema in KEYS.values() for name in schema.model_fields}
+    own = of_keys - {*GemmProblem.model_fields, *ConvProblem.model_fields}
+    return not {*map(fold, own), *_AXES}.isdisjoint(map(fold, given))
 
 
 def changed(stored: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -25,7 +25,7 @@ _TENSOR_LAYOUTS = ("NCHW", "NHWC", *CHANNEL_BLOCKS, "NC8HW8", "NC16HW16", "C4HWN
 _FILTER_LAYOUTS = ("C4RSK4", "C32RSK32", "C64RSK64", "K4RSC4", "CK4RS4", "CK8RS8", "CK16RS16")
 
 
-def _read_layout(word: Any) -> str:
+def read_layout(word: Any) -> str:
     spelling = fold(str(word).rpartition("::")[2]).removesuffix("major")
     return resolve_name("layout", {"column": "col"}.get(spelling, spelling), ("row", "col"))
 
@@ -63,7 +63,7 @@ _OpClass = Literal["simt", "tensorop"]
 _ConvOp = Literal["fprop", "dgrad", "wgrad"]
 _ConvType = Literal["Convolution", "DepthwiseConvolution", "RegionRestrictedConvolution"]
 
-Layout = Annotated[Literal["row", "col"], BeforeValidator(_read_layout)]
+Layout = Annotated[Literal["row", "col"], BeforeValidator(read_layout)]
 OpClass = Annotated[_OpClass, one_word_of(*get_args(_OpClass))]
 ConvOp = Annotated[_ConvOp, one_word_of(*get_args(_ConvOp))]
 ConvType = Annotated[_ConvType, one_word_of(*get_args(_ConvType))]

@@ -117,7 +117,7 @@ class Fault(Filed):
 
 
 class TableReport(Result):
-    """`ok` holds when nothing is a duplicate or illegal. `slow` kernels are legal, but spill registers."""
+    """`ok` holds when nothing is a duplicate or illegal. `slow` kernels are legal, but short of registers."""
 
     ok: bool
     count: int

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tilesat.cli.options import Json, Words
+from tilesat.cli.options import ChipChanges, Json, Words
 from tilesat.cli.status import Exit
 from tilesat.schemas.errors import InputError
 
@@ -30,12 +30,14 @@ def register(app: typer.Typer) -> None:
 
 
 @table_app.command()
-def check(path: TablePath, conv_key: ConvKey = "newer", chip: Gpu = None, as_json: Json = False) -> None:
+def check(
+    path: TablePath, conv_key: ConvKey = "newer", chip: Gpu = None, changes: ChipChanges = None, as_json: Json = False
+) -> None:
     """Report duplicate keys and illegal kernels. With no --chip, each is judged on the oldest GPU of its arch."""
     from tilesat.cli import display
     from tilesat.kernel_tables import kernel_table
 
-    report = kernel_table(path, conv_key).check(chip)
+    report = kernel_table(path, conv_key).check(_gpu(chip, changes))
     (display.print_json if as_json else _show_report)(report)
     raise typer.Exit(Exit.YES if report.ok else Exit.NO)
 
@@ -56,14 +58,14 @@ def find(
     ] = False,
     conv_key: ConvKey = "newer",
     chip: Gpu = None,
+    changes: ChipChanges = None,
     as_json: Json = False,
 ) -> None:
     """Look up the kernel of a key, or rank the kernels that can run a problem."""
     from tilesat.cli import display
-    from tilesat.formats.kernel_table import changed
+    from tilesat.formats.kernel_table import changed, is_key
     from tilesat.formats.words import read_words
     from tilesat.kernel_tables import kernel_table
-    from tilesat.schemas.base import fold
 
     if (key and problem) or not (key or problem or words):
         raise InputError("give either a key (--key FILE, or its fields) or a problem (such as m=512 n=512 k=512)")
@@ -71,15 +73,25 @@ def find(
     stored = _read_object(key or problem) if key or problem else {}
     given = changed(stored, typed)
     table = kernel_table(path, conv_key)
-    if key or any("shape" in fold(name) for name in given):
-        if chip or as_megengine:
+    if key or is_key(given):
+        if chip or changes or as_megengine:
             raise InputError("--chip and --as-megengine rank kernels for a problem; a key is the same on every GPU")
         lookup = table.find(given, 3 if top is None else top)
         (display.print_json if as_json else _show_lookup)(lookup)
         raise typer.Exit(Exit.YES if lookup.found else Exit.NO)
-    ranking = table.rank(given, chip=chip, top=8 if top is None else top, as_megengine=as_megengine)
+    ranking = table.rank(given, chip=_gpu(chip, changes), top=8 if top is None else top, as_megengine=as_megengine)
     (display.print_json if as_json else _show_ranking)(ranking)
     raise typer.Exit(Exit.YES if ranking.count else Exit.NO)
+
+
+def _gpu(chip: str | None, changes: list[str] | None) -> Any:
+    from tilesat.chips import changed, find_chip
+    from tilesat.formats.words import read_words
+    from tilesat.models.chips import NVIDIA
+
+    if changes and not chip:
+        raise InputError("--chip-set changes the GPU that --chip names: give both")
+    return changed(find_chip(chip, NVIDIA), read_words(changes or [], "--chip-set")) if chip else None
 
 
 def _read_object(source: Any) -> Mapping[str, Any]:
@@ -114,6 +126,12 @@ def _show_faults(label: str, faults: "list[Fault]") -> None:
             say(f"  {violation.rule} ({violation.kind}): {violation.message}")
 
 
+def _is_tight(fault: "Fault") -> bool:
+    from tilesat.models.cutlass._occupancy import MARGIN_RULE
+
+    return any(violation.rule == MARGIN_RULE for violation in fault.violations)
+
+
 def _show_report(report: "TableReport") -> None:
     from tilesat.cli.display import say
 
@@ -123,7 +141,8 @@ def _show_report(report: "TableReport") -> None:
         for filed in duplicate.kernels[:_SHOWN]:
             say(f"  {_title(filed)}")
     _show_faults("illegal", report.illegal)
-    _show_faults("legal but slow", report.slow)
+    _show_faults("legal but slow", [fault for fault in report.slow[:_SHOWN] if not _is_tight(fault)])
+    _show_faults("legal but may not launch", [fault for fault in report.slow[:_SHOWN] if _is_tight(fault)])
     if max(len(report.duplicates), len(report.illegal), len(report.slow)) > _SHOWN:
         say(f"Only the first {_SHOWN} of each are shown; --json gives them all.")
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in report.kinds.items())

@@ -9,7 +9,8 @@ from tilesat.formats.tables import read_rows
 from tilesat.models.operator import Instance, Operator
 from tilesat.schemas.base import fold
 from tilesat.schemas.cases import Case
-from tilesat.schemas.cutlass import SHAPES, flat_shapes
+from tilesat.schemas.cutlass import SHAPES, flat_shapes, read_layout
+from tilesat.schemas.dtypes import read_dtype
 from tilesat.schemas.errors import InputError
 
 _SYNONYMS = {
@@ -29,12 +30,8 @@ class Cutlass(Dialect):
         problem = dict(given)
         for name, value in given.items():
             if meant := _SYNONYMS[operator.name].get(fold(name)):
-                if fold(meant) in map(fold, problem):
-                    raise InputError(f"{name} and {meant} mean the same: give one of them")
-                if meant.startswith("layout") and str(value).lower() not in _TRANSPOSED:
-                    raise InputError(f"{name} must be true or false, not {str(value)[:60]!r}")
                 del problem[name]
-                problem[meant] = _TRANSPOSED[str(value).lower()] if meant.startswith("layout") else value
+                _state(problem, meant, name, value)
         return problem
 
     def read_tiling(self, instance: Instance, given: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -75,6 +72,18 @@ class Cutlass(Dialect):
         from tilesat.formats.cutlass_code import declarations, kernel_lines
 
         return {"cpp": declarations, "table": kernel_lines} if operator.name == "cutlass-gemm" else {}
+
+
+def _state(problem: dict[str, Any], field: str, synonym: str, value: Any) -> None:
+    """Sets a field from its synonym. A kernel's file may state the field too, if the two agree."""
+    read = read_layout if field.startswith("layout") else read_dtype
+    if read is read_layout and str(value).lower() not in _TRANSPOSED:
+        raise InputError(f"{synonym} must be true or false, not {str(value)[:60]!r}")
+    meant = _TRANSPOSED[str(value).lower()] if read is read_layout else value
+    stated = next((name for name in problem if fold(name) == fold(field)), field)
+    if stated in problem and read(problem[stated]) != read(meant):
+        raise InputError(f"{synonym} makes {field} {read(meant)}, but it is also given as {read(problem[stated])}")
+    problem[stated] = meant
 
 
 def _check_same(instance: Instance, name: str, value: Any) -> None:

@@ -29,6 +29,7 @@ class Work:
     memory_bits: int
     slices: Value = 1
     output_passes: Value = 1
+    rounds_down: Value = False  # each slice takes a whole share of K's steps, and the last also takes what is left
 
 
 def memory_cycles(gpu: Gpu, bits: int) -> int:
@@ -44,7 +45,7 @@ def price(model: Model, gpu: Gpu, t: Tile, work: Work, registers: Registers, tie
     queue = model.define("blocks_per_sm", ceil_div(blocks, gpu.sms))
     running = maximum(minimum(resident, queue), 1)  # a kernel that cannot launch still gets a cost
     model.define("waves", ceil_div(queue, running))
-    steps = model.define("steps", ceil_div(work.k, work.slices * t.block.k))
+    steps = model.define("steps", _longest_slice(work, t.block.k))
     active = model.define("active_warps", minimum(running * t.warps, HIDING_WARPS))
     step, parts = _step(model, gpu, t, work, registers, active, c)
     written = work.output_passes * t.block.m * t.block.n * work.output_bits
@@ -54,6 +55,13 @@ def price(model: Model, gpu: Gpu, t: Tile, work: Work, registers: Registers, tie
     memory = memory_cycles(gpu, work.memory_bits)
     terms = {name: queue * (steps + 1) * cycles for name, cycles in parts.items()}
     model.minimize(maximum(busy, memory), terms=terms | {"store": queue * store, "memory": memory}, ties=[busy, *ties])
+
+
+def _longest_slice(work: Work, depth: Value) -> Value:
+    """In steps along K."""
+    last = ceil_div(work.k, depth) - (work.slices - 1) * (work.k // (work.slices * depth))
+    even = ceil_div(work.k, work.slices * depth)
+    return select(work.rounds_down, maximum(last, even), even)  # the maximum only tightens the search's bounds
 
 
 def _step(

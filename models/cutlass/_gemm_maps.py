@@ -142,7 +142,7 @@ REASONS = {
     "predicates": "does not compile if a thread makes more than 64 bounds-checked accesses to an operand",
     "simt-padding": "does not compile unless a transposed tile's skew keeps each lane's vector aligned",
     "store-map": "does not compile unless one warp-wide store fits the part of C that the warp writes",
-    "smem-swizzle": "results are wrong unless a tile's row fits one of the shared-memory layouts",
+    "smem-swizzle": "results are wrong, or not covered, unless a tile's row fits one of the shared-memory layouts",
     "load-exact": "results are wrong unless the threads' loads cover an operand's tile exactly",
     "fragment-exact": "results are wrong unless a warp's part of a K-major tile is whole matrix loads, and its part of "
     "any other is 64 bytes wide or a multiple of 128",

@@ -10,7 +10,8 @@ from tilesat.solver.model import CONVENTION, Model
 MAX_REGISTERS = 255
 MARGIN = 40  # registers; the assembler was seen to use up to 34 more than the estimate
 SCHEDULERS = 4  # of an SM; each has its own quarter of the registers
-REGISTER_CONVENTIONS = ("no-spill", "register-margin")
+MARGIN_RULE = "register-margin"
+REGISTER_CONVENTIONS = ("no-spill", MARGIN_RULE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +38,7 @@ def estimate_registers(model: Model, t: Tile, gpu: Gpu) -> Registers:
         f"a block of more than 8 warps may not launch unless {MARGIN} more registers a thread would fit too",
     ]
     for name, condition, why in zip(REGISTER_CONVENTIONS, fits, reasons, strict=True):
-        model.require(name, condition, CONVENTION, why)
+        model.require(name, condition, CONVENTION, why, margin=name == MARGIN_RULE)
     return Registers(total, accumulators, fragment, all_of(fits))
 
 

@@ -123,6 +123,7 @@ def _work(model: Model, p: GemmProblem, operands: list[Operand], mode: Expr, sli
         memory_bits=memory_bits(p, p.m, p.n, p.k),
         slices=slices,
         output_passes=select((slices > 1) | (mode == "parallel"), 2, 1),
+        rounds_down=mode == "parallel",
     )
 
 

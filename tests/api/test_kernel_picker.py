@@ -36,6 +36,13 @@ def test_each_pick_is_what_the_solver_gives_once_the_earlier_shapes_are_gone(kin
         space = space.where("TM != {} or TN != {} or TK != {}".format(*shape(pick.tiling, "threadblock")))
 
 
+@pytest.mark.parametrize("sizes", [(64, 64, 9000), (104, 40, 1000), (8, 8, 8)])
+def test_uneven_parallel_slices_are_priced_as_the_solver_prices_them(sizes):
+    space = gemm(*sizes, chip="RTX2080Ti", layout_B="col").where("split_k_mode != 1")
+    best, pick = space.solve().solutions[0], tilesat.KernelPicker(space).pick(*sizes)[0]
+    assert (pick.tiling, pick.cycles) == (best.tiling, best.cost.cycles)
+
+
 def test_a_batch_is_its_queries_in_order():
     sizes = [(64 + 8 * i, 4096 - 4 * i, 512 + 8 * i) for i in range(120)] + [(500_000,) * 3]
     assert picker_of(0).pick_many(sizes) == [picker_of(0).pick(*size) for size in sizes]

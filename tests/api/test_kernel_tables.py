@@ -217,3 +217,8 @@ def test_empty_and_oversized_tables_are_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(kernel_table, "MAX_KERNELS", 2)
     with pytest.raises(tilesat.InputError, match="limit of 2 kernels"):
         table_of(tmp_path, MEDIUM, MEDIUM, MEDIUM)
+
+
+def test_a_miss_by_types_names_the_fields_that_differ(example):
+    assert example.rank({"m": 64, "n": 64, "k": 64}).notes[0].endswith("The nearest has layout_B=col.")
+    assert not any("nearest" in note for note in example.rank({"m": 64, "n": 64, "k": 63, **TN}).notes)

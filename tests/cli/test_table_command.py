@@ -51,6 +51,21 @@ def test_find_ranks_for_a_problem(cli):
     assert cli("table", "find", TABLE, *PROBLEM, "--chip", "V100").status == 1
 
 
+def test_a_gpus_figures_may_be_changed(cli):
+    stock, changed = (
+        cli("table", "find", TABLE, *PROBLEM, "--chip", "sm_86", *more, "--json").json["kernels"][0]["cost"]["cycles"]
+        for more in ([], ["--chip-set", "sms=2"])
+    )
+    assert changed > stock
+    assert cli("table", "check", TABLE, "--chip", "sm_80", "--chip-set", "sm=75").status == 1
+
+
+def test_a_kernel_close_to_the_register_file_is_not_just_called_slow(cli, tmp_path):
+    tight = {"threadblock_shape": [128, 256, 32], "warp_shape": [32, 64, 32]}
+    (tmp_path / "t.json").write_text(json.dumps(json.loads(KEY.read_text()) | tight))
+    assert "legal but may not launch" in cli("table", "check", tmp_path / "t.json", "--chip", "A100").out
+
+
 def test_a_name_cannot_drive_the_terminal(cli, tmp_path):
     (tmp_path / "t.json").write_text(json.dumps(json.loads(KEY.read_text()) | {"name": "a\x1b[2J[bold]"}))
     out = cli("table", "find", tmp_path / "t.json", *PROBLEM).out
@@ -78,6 +93,9 @@ def test_a_name_is_escaped_where_the_output_is_ascii(tmp_path):
     [
         (["find", TABLE], "either a key"),
         (["find", TABLE, "warp_shape=1,1,1"], "is missing"),
+        (["find", TABLE, "stages=2"], "key: element_accumulator is missing"),
+        (["find", TABLE, "n=512", "dtype=f16"], "problem of cutlass-gemm: m is missing"),
+        (["check", TABLE, "--chip-set", "sms=68"], "give both"),
         (["find", TABLE, "--key", KEY, "--chip", "A100"], "same on every GPU"),
         (["find", TABLE, *PROBLEM, "--top", 0], "at least 1"),
         (["check", TABLE, "--conv-key", "oldest"], "did you mean 'older'"),

@@ -78,3 +78,8 @@ def test_verify_reads_what_sample_writes(cli, tmp_path):
 def test_a_tiling_that_contradicts_itself_or_the_problem_is_refused(tiling, message):
     with pytest.raises(tilesat.InputError, match=message):
         gemm().verify(tiling)
+
+
+def test_a_synonym_may_repeat_what_a_kernels_file_states(cli):
+    outcome = cli("verify", "cutlass-gemm", *SIZES, "dtype=half", "trans_b=true", "--tiling", EXAMPLES / "medium.json")
+    assert outcome.status == 0

@@ -96,6 +96,25 @@ def test_a_large_block_near_the_register_limit_is_legal_with_a_warning():
     assert [warning.rule for warning in verdict.warnings] == ["register-margin"]
 
 
+def test_advice_keeps_the_register_margin():
+    space = gemm()
+    tight = {"threadblock_shape": [128, 256, 32], "warp_shape": [32, 64, 32], "instruction_shape": [16, 8, 8]}
+    verdict = space.verify(USUAL | tight | {"stages": 9})
+    assert [warning.rule for warning in space.verify(verdict.repair.tiling).warnings] == ["register-margin"]
+    assert not space.verify(verdict.recommended.tiling).warnings
+
+
+def test_the_last_parallel_slice_takes_what_the_others_leave():
+    def math(k, mode, slices):
+        changes = {"split_k_mode": mode, "split_k_slices": slices}
+        return gemm(m=128, n=128, k=k).verify(USUAL | changes).cost.terms["math"]
+
+    # Of 31 steps, 16 serial slices take 2 each. 15 parallel ones take 1, which leaves 16 to the last.
+    assert math(31 * 32, "serial", 16) == math(2 * 32, "none", 1)
+    assert math(31 * 32, "parallel", 16) == math(16 * 32, "none", 1)
+    assert math(31 * 32, "parallel", 32) == math(31 * 32, "none", 1)
+
+
 def test_repair_changes_one_field():
     space = gemm(chip="RTX3090")
     assert space.repair(USUAL | {"stages": 7}).tiling["stages"] == 6
@@ -212,7 +231,8 @@ def test_ties_go_to_wide_accesses_and_deep_pipelines():
         ({"lda": 1000}, "lda=1000 is less than the 1024"),
         ({"element_A": "f17"}, "unknown data type 'f17'"),
         ({"layout_A": "diagonal"}, "unknown layout"),
-        ({"dtype": "f16", "element_A": "f16"}, "give one of them"),
+        ({"dtype": "f32", "element_A": "f16"}, "makes element_A float32, but it is also given as float16"),
+        ({"trans_b": False}, "makes layout_B row, but"),
         ({"trans_a": "maybe"}, "true or false"),
     ],
 )
