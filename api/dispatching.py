@@ -186,7 +186,9 @@ def _tested(survey: Survey, box: Box, samples: int) -> Entry | None:
     is_legal = is_near = solved == volume(box)
     if not is_legal:
         with progress.listening(None):
-            found = find_failure(shapes, TileRule.of(shapes.first.codes(tiling)), box, samples, survey.clock)
+            found = find_failure(
+                shapes, lambda s: TileRule.of(shapes.space(s).codes(tiling)), box, samples, survey.clock
+            )
         if found.shape:
             survey.optimum(found.shape)
             return None

@@ -1,7 +1,8 @@
 """Proves a rule from sizes to tiles legal over a range of shapes, or finds the smallest at which it is not."""
 
+import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,9 +11,9 @@ from tilesat.loading import OperatorChoice
 from tilesat.recipes import Recipe
 from tilesat.schemas.dispatch import Failure, Proof
 from tilesat.schemas.errors import InputError, LimitError
-from tilesat.shapes import Box, Shape, Shapes, ascending, lowest, spread, volume
+from tilesat.shapes import Box, Shape, Shapes, ascending, lowest, probes, spread, volume
 from tilesat.solver import DEFAULT_SECONDS, progress, repair
-from tilesat.solver.expr import Expr, Value
+from tilesat.solver.expr import Expr
 from tilesat.solver.judge import Judge, with_assumed
 from tilesat.solver.optimize import Clock
 from tilesat.solver.size_search import least_sizes
@@ -20,6 +21,7 @@ from tilesat.solver.tile_rule import TileRule, failure_question
 from tilesat.spaces import check_range, new_clock
 
 DEFAULT_CHECKS, MAX_SAMPLES = 2048, 10**7
+RuleAt = Callable[[Shape], TileRule]  # the ranges stay names in it, and the other sizes are those of the shape
 _MAX_COMPLETIONS = 32
 _SOLVER_SHARE = 0.8  # of the time that is left; sampling gets the rest
 
@@ -64,10 +66,9 @@ def prove_rule(shapes: Shapes, lines: Mapping[str, Any], samples: int, time_limi
     if not isinstance(lines, Mapping):
         raise InputError(f"a rule maps field names to expressions, but got {str(lines)[:60]!r}")
     clock, space = new_clock(time_limit), shapes.first
-    numbers = {name: value for name, value in dict(space.instance.problem).items() if type(value) is int}
-    fixed: dict[str, Value] = {n: v for n, v in (numbers | space.model.sizes).items() if n not in space.model.fields}
-    rule = TileRule.read(lines, space.model, fixed | {name: Expr.named(name) for name in shapes.names})
-    found = find_failure(shapes, rule, shapes.box, samples, clock)
+    rule_at = functools.partial(_read, shapes, lines)
+    rule = rule_at(lowest(shapes.box))
+    found = find_failure(shapes, rule_at, shapes.box, samples, clock)
     subject = shapes.subject()
     if left_out := [name for name in space.model.variables if name in space.fields and name not in rule.fields]:
         subject["notes"] += _notes_on(left_out, space.model.assumed)
@@ -82,9 +83,17 @@ def prove_rule(shapes: Shapes, lines: Mapping[str, Any], samples: int, time_limi
         rule={name: str(text) for name, text in lines.items()},
         shapes=volume(shapes.box),
         checked=found.checked,
-        failure=_failure(shapes, rule, found.shape, found.is_certain, time_limit) if found.shape else None,
+        failure=_failure(shapes, rule_at, found.shape, found.is_certain, time_limit) if found.shape else None,
         seconds=clock.elapsed,
     )
+
+
+def _read(shapes: Shapes, lines: Mapping[str, Any], shape: Shape) -> TileRule:
+    """A size that is no range may still follow one, as `head_dim_v` follows `head_dim`."""
+    space = shapes.space(shape)
+    numbers = {name: value for name, value in dict(space.instance.problem).items() if type(value) is int}
+    others = {name: value for name, value in (numbers | space.model.sizes).items() if name not in space.model.fields}
+    return TileRule.read(lines, space.model, {**others, **{name: Expr.named(name) for name in shapes.names}})
 
 
 def _notes_on(left_out: list[str], assumed: Mapping[str, Any]) -> list[str]:
@@ -93,27 +102,29 @@ def _notes_on(left_out: list[str], assumed: Mapping[str, Any]) -> list[str]:
     return notes + [f"The rule leaves out {', '.join(free)}: any values that make it legal count."] * bool(free)
 
 
-def find_failure(shapes: Shapes, rule: TileRule, box: Box, samples: int, clock: Clock) -> Finding:
-    if shapes.is_symbolic and (found := _by_solver(shapes, rule, box, Clock(clock.left * _SOLVER_SHARE))):
+def find_failure(shapes: Shapes, rule_at: RuleAt, box: Box, samples: int, clock: Clock) -> Finding:
+    is_one_question = shapes.is_symbolic and all(rule_at(s) == rule_at(lowest(box)) for s in probes(box))
+    if is_one_question and (found := _by_solver(shapes, rule_at, box, Clock(clock.left * _SOLVER_SHARE))):
         return found
-    return _by_verifying(shapes, rule, box, samples, clock)
+    return _by_verifying(shapes, rule_at, box, samples, clock)
 
 
-def _by_solver(shapes: Shapes, rule: TileRule, box: Box, clock: Clock) -> Finding | None:
+def _by_solver(shapes: Shapes, rule_at: RuleAt, box: Box, clock: Clock) -> Finding | None:
     """None if the solver could not settle it.
 
     For a rule that leaves fields out, it asks for a shape that defeats every completion met so far. That shape is
     either a true failure, or brings one more completion.
     """
     model, shape = shapes.first.model, lowest(box)
-    settled = with_assumed(model, dict.fromkeys(rule.fields, 1))
-    defaults = {name: formula for name, formula in model.assumed.items() if name in settled}
+    rule = rule_at(shape)
+    for name, formula in model.assumed.items():
+        rule = rule if model.variables_read([formula], rule.fields) else rule.plus({name: formula})
     completed: list[TileRule] = []
     while len(completed) < _MAX_COMPLETIONS:
-        codes = _legal_codes(shapes, rule, shape, clock)
+        codes = _legal_codes(shapes, rule_at, shape, clock)
         if codes is None:
             return Finding(shape, True)
-        if (whole := rule.plus(defaults).plus(codes)) in completed:
+        if (whole := rule.plus(codes)) in completed:
             return None  # the symbolic model misjudged this shape, so its author's promise is false
         completed.append(whole)
         best = least_sizes(failure_question(model, completed, dict(zip(shapes.names, box, strict=True))), clock)
@@ -121,11 +132,11 @@ def _by_solver(shapes: Shapes, rule: TileRule, box: Box, clock: Clock) -> Findin
             return Finding(None, True) if best.proved else None
         shape = best.points[0]
         if not best.proved:
-            return None if _legal_codes(shapes, rule, shape, Clock()) else Finding(shape, False)
+            return None if _legal_codes(shapes, rule_at, shape, Clock()) else Finding(shape, False)
     return None
 
 
-def _by_verifying(shapes: Shapes, rule: TileRule, box: Box, samples: int, clock: Clock) -> Finding:
+def _by_verifying(shapes: Shapes, rule_at: RuleAt, box: Box, samples: int, clock: Clock) -> Finding:
     """Every shape if the samples reach, and else the smallest ones and a spread."""
     total = min(volume(box), samples)
     in_order = total if volume(box) <= samples else (samples + 1) // 2
@@ -135,32 +146,32 @@ def _by_verifying(shapes: Shapes, rule: TileRule, box: Box, samples: int, clock:
             break
         if shape not in tried:
             tried.add(shape)
-            if _legal_codes(shapes, rule, shape, Clock(clock.seconds)) is None:
+            if _legal_codes(shapes, rule_at, shape, Clock(clock.seconds)) is None:
                 is_smallest = len(tried) <= in_order
                 return Finding(
-                    shape if is_smallest else _shrunk(shapes, rule, box, shape), is_smallest, "verify", len(tried)
+                    shape if is_smallest else _shrunk(shapes, rule_at, box, shape), is_smallest, "verify", len(tried)
                 )
             progress.report("verifying", len(tried), total)
     return Finding(None, len(tried) == volume(box), "verify", len(tried))
 
 
-def _shrunk(shapes: Shapes, rule: TileRule, box: Box, failing: Shape) -> Shape:
+def _shrunk(shapes: Shapes, rule_at: RuleAt, box: Box, failing: Shape) -> Shape:
     """A smaller failing shape, by bisection along each axis."""
     for axis, values in enumerate(box):
         good, bad = -1, values.index(failing[axis])
         while bad - good > 1:
             middle = (good + bad) // 2
             trial = (*failing[:axis], values[middle], *failing[axis + 1 :])
-            if _legal_codes(shapes, rule, trial, Clock()) is None:
+            if _legal_codes(shapes, rule_at, trial, Clock()) is None:
                 failing, bad = trial, middle
             else:
                 good = middle
     return failing
 
 
-def _codes(shapes: Shapes, rule: TileRule, shape: Shape) -> tuple[dict[str, int], list[str]]:
+def _codes(shapes: Shapes, rule_at: RuleAt, shape: Shape) -> tuple[dict[str, int], list[str]]:
     """What the rule gives at a shape, with the model's defaults, and why that is no tiling if it is not."""
-    space, given = shapes.space(shape), rule.at(shapes.sizes(shape))
+    space, given = shapes.space(shape), rule_at(shape).at(shapes.sizes(shape))
     faults = [f"the rule for {name} divides by zero" for name, code in given.items() if code is None]
     codes = {name: code for name, code in given.items() if code is not None}
     for name, code in codes.items():
@@ -169,9 +180,9 @@ def _codes(shapes: Shapes, rule: TileRule, shape: Shape) -> tuple[dict[str, int]
     return codes, faults
 
 
-def _legal_codes(shapes: Shapes, rule: TileRule, shape: Shape, clock: Clock) -> dict[str, int] | None:
+def _legal_codes(shapes: Shapes, rule_at: RuleAt, shape: Shape, clock: Clock) -> dict[str, int] | None:
     """The rule's tiling at a shape, completed, or None if it is illegal in the model that is built for that shape."""
-    space, (codes, faults) = shapes.space(shape), _codes(shapes, rule, shape)
+    space, (codes, faults) = shapes.space(shape), _codes(shapes, rule_at, shape)
     legal = space.model.rules("legal")
     if faults:
         return None
@@ -179,14 +190,15 @@ def _legal_codes(shapes: Shapes, rule: TileRule, shape: Shape, clock: Clock) -> 
     with progress.listening(None):
         if not space.model.is_settled_by(codes, legal):
             try:
-                return repair.complete(space.model, legal, codes, clock)
+                within = repair.complete(space.model, legal, codes, clock)
+                return within or repair.complete_beyond_domains(space.model, legal, codes, clock)
             except LimitError as error:
                 raise LimitError(f"at {shapes.words(shape)}: {error}") from None
-    return None if Judge(space.model, codes).broken(legal) else codes
+    return None if Judge(space.model, codes).broken([*legal, space.model.computable()]) else codes
 
 
-def _failure(shapes: Shapes, rule: TileRule, shape: Shape, is_smallest: bool, time_limit: float) -> Failure:
-    codes, faults = _codes(shapes, rule, shape)
+def _failure(shapes: Shapes, rule_at: RuleAt, shape: Shape, is_smallest: bool, time_limit: float) -> Failure:
+    codes, faults = _codes(shapes, rule_at, shape)
     verdict = None if faults else shapes.space(shape).verify_codes(codes, time_limit=time_limit)
     reasons = [f"{found.rule} ({found.kind}): {found.message}" for found in verdict.violations] if verdict else faults
     return Failure(sizes=shapes.sizes(shape), is_smallest=is_smallest, reasons=reasons, verdict=verdict)

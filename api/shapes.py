@@ -25,6 +25,7 @@ Box = tuple[range, ...]
 Place = tuple[str | int, ...]  # a field of the problem, and perhaps an item of it
 MAX_RANGES = 6
 _RANGE = re.compile(r"\s*(\d{1,20})\s*\.\.\s*(\d{1,20})\s*(?:(?::|by)\s*(\d{1,20})\s*)?")
+_MISWRITTEN = re.compile(r"[^,.]*\.\.[^,/]*")
 _PROBES = 24
 
 
@@ -72,7 +73,7 @@ class Shapes:
         if not self.first.model.symbolic.issuperset(self.names):
             return False
         expected = legality_digest(self.first.model, self.names)
-        models = ((shape, self.space(shape).model) for shape in itertools.islice(spread(self.box), _PROBES))
+        models = ((shape, self.space(shape).model) for shape in probes(self.box))
         return all(
             self.sizes(shape).items() <= model.sizes.items()
             and model.symbolic.issuperset(self.names)
@@ -104,6 +105,10 @@ def _as_range(value: Any, name: str) -> range | None:
     if isinstance(value, str) and (match := _RANGE.fullmatch(value)):
         first, last, step = map(int, match.groups("1"))
         values = range(first, last + 1, step) if step else range(0)
+    elif isinstance(value, str) and _MISWRITTEN.fullmatch(value):
+        raise InputError(
+            f"{name}={value[:60]}: write a range in whole numbers up to 2^50, as FIRST..LAST or FIRST..LAST:STEP"
+        )
     elif isinstance(value, range):
         values = value
     else:
@@ -147,6 +152,11 @@ def ascending(box: Box) -> Iterator[Shape]:
         for axis in range(first_axis, len(box)):  # raising the axes in order reaches each shape once
             if (size := shape[axis] + box[axis].step) in box[axis]:
                 heapq.heappush(waiting, (total + box[axis].step, (*shape[:axis], size, *shape[axis + 1 :]), axis))
+
+
+def probes(box: Box) -> list[Shape]:
+    """The shapes at which to check that something is the same all over a box."""
+    return list(dict.fromkeys(itertools.islice(spread(box), max(_PROBES, len(corners(box))))))
 
 
 def spread(box: Box) -> Iterator[Shape]:

@@ -30,7 +30,7 @@ def cpp_value(value: FieldValue) -> str:
 
 
 def cpp_type(value: FieldValue) -> str:
-    return "const char*" if isinstance(value, str) else "bool" if isinstance(value, bool) else "long long"
+    return {str: "const char*", bool: "bool", float: "double"}.get(type(value), "long long")
 
 
 def identifiers(names: Iterable[str], taken: Collection[str] = ()) -> list[str]:

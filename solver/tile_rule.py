@@ -83,6 +83,7 @@ def failure_question(model: Model, rules: Sequence[TileRule], box: Mapping[str, 
         own = {sympy.Symbol(name): sympy.Symbol(f"{name} #{number}") for name in formulas if name not in box}
         sizes.formulas |= {renamed.name: formulas[name.name].xreplace(own) for name, renamed in own.items()}
         legal = [*(r.condition for r in model.rules("legal")), *(_is_value(model, name) for name in rule.fields)]
+        legal.append(model.computable().condition)
         conditions.append(Expr(term(all_of(legal)).xreplace(own)))
     return Question(sizes, [], [sum(variables)], failing=conditions)
 

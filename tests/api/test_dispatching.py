@@ -92,3 +92,17 @@ def test_a_matmul_table_verifies_and_is_near_the_optimum(cli, tmp_path):
         space = tilesat.space("matmul", m=m, n=4096, k=4096)
         verdict = space.verify(table(m=m))
         assert verdict.legal and verdict.cost.cycles <= 1.05 * space.solve().solutions[0].cost.cycles
+
+
+def test_a_field_of_fractions_is_a_double_in_cpp():
+    op = toy(extra=lambda model, p: model.choose("scale", [0.5, 1.5], as_given=True))
+    assert "    double scale;" in tilesat.dispatch(op, rows="1..2").emit("cpp")
+
+
+def test_a_word_is_checked_as_itself_where_the_words_differ_by_shape():
+    def modes(model, p):
+        mode = model.choose("mode", ["b", "a"] if p.rows == 1000 else ["a", "b"])
+        model.require("only-a", mode == "a")
+
+    (entry,) = tilesat.dispatch(toy(False, modes), rows="1000..2000", within=100, samples=4).entries
+    assert entry.tiling["mode"] == "a"

@@ -102,6 +102,32 @@ def test_a_field_that_is_left_out_may_differ_from_size_to_size():
     assert tilesat.prove(op, {"tile": 64}, rows="2..99", cols="1..99").failure.sizes == {"rows": 3, "cols": 33}
 
 
+def test_a_rule_reads_a_size_that_follows_the_range_at_each_shape():
+    rule = {"block_q": 16, "block_kv": 128, "d_step": 16, "dv_step": "head_dim_v"}
+    proof = tilesat.prove("flash-attention", rule, seq_q=512, seq_kv=512, head_dim="64..512:64")
+    assert proof.failure.sizes == {"head_dim": 320}  # L0B holds 128 x 256
+    # Here only the rule reads the size that follows.
+    op = toy(extra=lambda model, p: model.size("twice", 2 * p.rows))
+    assert tilesat.prove(op, {"tile": "twice", "copies": 1}, rows="250..260").failure.sizes == {"rows": 257}
+
+
+def test_a_field_is_completed_past_its_range_as_verify_does():
+    rule, problem = {"l0_m": 128, "l0_k": 64}, {"n": 128, "k": 128}  # l1_m must be 128, though m is smaller
+    assert tilesat.space("catlass-gemm", m=16, **problem).verify(rule).legal
+    assert tilesat.prove("catlass-gemm", rule, m="16..64", **problem).status == "proved"
+
+
+def test_a_derived_field_without_a_value_fails_as_in_verify():
+    op = toy(extra=lambda model, p: model.derive("spare", 64 // (model.names["rows"] - 777)))
+    failure = tilesat.prove(op, {"tile": 8, "copies": 1}, rows="1..99999").failure
+    assert (failure.sizes, failure.verdict.violations[0].rule) == ({"rows": 777}, "computable")
+
+
+def test_a_default_is_never_taken_for_a_free_field():
+    op = toy(extra=lambda model, p: model.assume("copies", 1 + model.names["rows"] // (model.names["tile"] - 1)))
+    assert tilesat.prove(op, {"tile": 8}, rows="1..99999").failure.sizes == {"rows": 14}  # three copies
+
+
 def test_dividing_by_zero_is_a_failure():
     failure = tilesat.prove(toy(), {"tile": "max(1, min(8, 8 // (rows - 5000)))", "copies": 1}, rows="1..99999").failure
     assert (failure.sizes, failure.reasons) == ({"rows": 5000}, ["the rule for tile divides by zero"])
@@ -116,6 +142,7 @@ def test_dividing_by_zero_is_a_failure():
         ({"tile": "tile + 1"}, "1..9", "unknown name 'tile'"),
         ({"rows": 1}, "1..9", "already a size"),
         ({"tile": 8}, 9, "as ranges"),
+        ({"tile": 8}, "1..1e9", "rows=1..1e9: write a range in whole numbers"),
         ({"tile": 8}, "9..1", "runs upwards"),
         ({"tile": 8}, "1..9:0", "positive step"),
         ({"tile": 8}, "0..9", "at rows=0"),
