@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from tilesat.chips import ChipChoice, changed, find_chip
 from tilesat.formats.dialects import dialect_of
@@ -19,6 +19,7 @@ from tilesat.schemas.batch import BatchRow, Depends
 from tilesat.schemas.calibration import Calibration
 from tilesat.schemas.errors import InputError, LimitError
 from tilesat.solver.digest import digest, model_digest
+from tilesat.spaces import Space
 
 COLUMNS = ("op", "problem", "chip", "rules", "name", "count")
 _REMARKS = frozenset({"id", "source", "origin", "description", "comment", "comments", "note", "notes", "remarks"})
@@ -29,6 +30,12 @@ class Heading(Schema):
 
     name: str | None = None
     count: Size = 1
+
+    @classmethod
+    def of(cls, cells: Mapping[str, Any], *, counted: bool = True) -> Self:
+        own = {fold(name): value for name, value in cells.items()}
+        name = str(own["name"]) if "name" in own else None
+        return cls.parse({"name": name, "count": own.get("count", 1) if counted else 1}, "row")
 
 
 @dataclass(frozen=True)
@@ -52,10 +59,6 @@ class Planner:
     top: int
     time_limit: float
 
-    def heading(self, cells: Mapping[str, Any]) -> Heading:
-        own = {fold(name): value for name, value in cells.items()}
-        return Heading.parse({"name": str(own["name"]) if "name" in own else None, "count": own.get("count", 1)}, "row")
-
     def job(self, cells: Mapping[str, Any]) -> Job:
         own = {fold(name): str(value) for name, value in cells.items() if fold(name) in ("op", "chip", "rules")}
         choice, op = _operator(self, own.get("op"))
@@ -63,7 +66,9 @@ class Planner:
         parsed = op.problem.parse(problem, f"problem of {op.name}").model_dump(mode="json")
         chip, chip_digest = _chip(self, own.get("op"), own.get("chip"))
         rules = own.get("rules", self.rules).lower()
-        source = own["op"] if "." in own.get("op", "") else None  # two files may give their operators one name
+        is_built_in = op.name in operators() and op.build is operator(op.name).build
+        # Two files may give their operators one name, and it may be that of a built-in one.
+        source = own["op"] if "." in own.get("op", "") else None if is_built_in else "--op"
         depends = Depends(
             problem=digest([op.name, source, parsed]),
             chip=chip_digest,
@@ -122,7 +127,7 @@ def solve_job(job: Job) -> BatchRow | None:
     try:
         space = job.recipe.space()
         settled = space.alternatives or [({}, space)]
-        model = digest([model_digest(own.instance.searched_model(own.rules), own.rules) for _, own in settled])
+        model = digest([[variant, *_model_digests(own)] for variant, own in settled])
         if model == job.depends.model:
             return None
         seconds = job.depends.time_limit or math.inf
@@ -143,6 +148,12 @@ def solve_job(job: Job) -> BatchRow | None:
         return failure(job, str(error))
     except Exception as error:  # a fault in one row's model must not end the others
         return failure(job, f"{type(error).__name__}: {error}")
+
+
+def _model_digests(space: Space) -> list[str]:
+    """A rule set may search another model than the one that verifies its answers."""
+    models = dict.fromkeys([space.instance.searched_model(space.rules), space.model])
+    return [model_digest(model, space.rules) for model in models]
 
 
 def failure(job: Job, message: str) -> BatchRow:

@@ -104,10 +104,10 @@ def batch(
     planner = Planner(path.parent if path else Path(), op, device, chip_changes or {}, rules, fit, top, time_limit)
     layers, skipped = _read_model(path, sizes or {}, dtype, gradients) if path and is_model else (_read(source, op), [])
     with contextlib.closing(Ledger()) as ledger:
-        _plan(layers, planner, ledger, str(path or "the source"))
+        notes = _plan(layers, planner, ledger, str(path or "the source"))
         with open_journal(output) as journal:
             work = _solve(planner, ledger, journal, workers, scheduler)
-            totals = _put_in_order(ledger, journal, output)
+            totals = _put_in_order(ledger, journal, output, notes)
     return Batch(BatchSummary(file=str(output), **work, **totals, skipped=skipped, seconds=time.monotonic() - start))
 
 
@@ -139,15 +139,19 @@ def _read_model(
     return read_network(path, sizes, dtype, gradients)
 
 
-def _plan(layers: Iterable[Layer], planner: Planner, ledger: Ledger, source: str) -> None:
-    """Reads the whole input before the results are touched. One without any problem must not replace them."""
-    first_error = None
+def _plan(layers: Iterable[Layer], planner: Planner, ledger: Ledger, source: str) -> list[str]:
+    """Reads the whole input before the results are touched, and returns notes on it.
+
+    An input without any problem must not replace the results.
+    """
+    first_error, names_chips = None, False
     for number, layer in enumerate(layers, 1):
         heading, error = Heading(), layer.error
         try:
             if (text := json.dumps(layer.cells, default=str, ensure_ascii=False)) != _encodable(text):
                 raise InputError("the row holds text that is not Unicode")
-            heading = planner.heading(layer.cells)
+            heading = Heading.of(layer.cells, counted=False)  # so that a row with a bad count keeps its name
+            heading = Heading.of(layer.cells)
             key = "" if error else planner.job(layer.cells).depends.key
         except InputError as refusal:
             error = str(refusal)
@@ -157,9 +161,11 @@ def _plan(layers: Iterable[Layer], planner: Planner, ledger: Ledger, source: str
             ledger.add_bad_row(stamp, _refused(layer, error))
         else:
             ledger.add_row(stamp, key, layer.cells)
+            names_chips |= "chip" in map(fold, layer.cells)
         progress.report("reading", number, None)
     if not ledger.size("jobs"):
         raise InputError(f"no row of {source} is a problem; {first_error}" if first_error else f"{source} has no rows")
+    return ["Rows that name a chip keep it; --chip is for the others."] if names_chips and planner.chip else []
 
 
 def _refused(layer: Layer, error: str) -> BatchRow:
@@ -186,7 +192,7 @@ def _solve(
     def jobs() -> Iterator[Job]:
         for cells in ledger.jobs():
             job = planner.job(cells)
-            headings[job.depends.key] = planner.heading(cells)
+            headings[job.depends.key] = Heading.of(cells)
             yield Job(job.recipe, job.depends.model_copy(update={"model": ledger.known_model(job.depends)}))
 
     with contextlib.closing(run_jobs(solve_job, jobs(), count, workers, scheduler)) as results:
@@ -206,10 +212,10 @@ def _solve(
     return {"solved": count - reused - failed, "reused": reused, "dropped": found - reused}
 
 
-def _put_in_order(ledger: Ledger, journal: Journal, output: StrPath) -> dict[str, Any]:
+def _put_in_order(ledger: Ledger, journal: Journal, output: StrPath, first_notes: list[str]) -> dict[str, Any]:
     """Replaces the journal by one result for each row of the input, and sums them up."""
     statuses: Counter[str] = Counter()
-    notes: dict[str, None] = {}
+    notes = dict.fromkeys(first_notes)
     faults, first_faults, time_us = 0, [], 0.0
     with replacing(output) as file:
         for stamp, answer in ledger.rows():
@@ -221,9 +227,9 @@ def _put_in_order(ledger: Ledger, journal: Journal, output: StrPath) -> dict[str
                 cause = row.error or f"{stamp['place']}: {row.fault}"
                 first_faults += [cause] * (faults <= _LISTED)
             time_us += row.total_us
-            notes |= dict.fromkeys(
-                [f"{row.op}: {note}" for note in (*row.notes, *row.layer_notes)][: max(_LISTED - len(notes), 0)]
-            )
+            for note in (*row.notes, *row.layer_notes):
+                if len(notes) < _LISTED:
+                    notes[f"{row.op}: {note}"] = None
         journal.close()  # Windows replaces no open file
     totals = {"rows": statuses.total(), "statuses": statuses, "time_us": time_us, "notes": list(notes)}
     return totals | {"faults": faults, "first_faults": first_faults}

@@ -44,11 +44,15 @@ def model_digest(model: Model, rule_set: str) -> str:
     trees = Digests(model.formulas)
     return digest(
         [
-            [(name, variable.domain.values, variable.labels) for name, variable in model.variables.items()],
+            [(name, v.domain.values, v.labels, v.order) for name, v in model.variables.items()],
             [list(model.fields), list(model.terms), trees.of(model.quantities())],
             [(name, pool.capacity, [(b.name, b.live) for b in pool.buffers]) for name, pool in model.pools.items()],
-            [(rule.name, rule.kind, trees.of([rule.condition])) for rule in model.rules()],
+            [
+                (rule.name, rule.kind, rule.why, rule.gate, rule.margin, trees.of([rule.condition]))
+                for rule in model.rules()
+            ],
             [rule.name for rule in model.rules(rule_set)],
+            [list(model.assumed), trees.of(model.assumed.values())],
             [model.estimated, model.calibrated, model.error, model.notes],
         ]
     )

@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import json
 import subprocess
 
@@ -91,6 +92,38 @@ def test_a_rerun_redoes_only_what_is_missing_or_stale(out):
 def test_another_chip_or_rule_set_makes_results_stale(change, out):
     run(ROWS, out)
     assert work(run(ROWS, out, **change)) == (3, 0, 3)
+
+
+def test_a_result_is_stale_when_only_the_model_that_verifies_it_changes(out):
+    def misreading(limit):  # the search is over one row, whatever the problem
+        op = toy(extra=lambda model, p: p.rows > 1 and model.require("small", model.names["tile"] <= limit))
+        return dataclasses.replace(op, searched_problem=lambda p, rules: p.model_copy(update={"rows": 1}))
+
+    assert [next(iter(run(ROWS[:1], out, op=misreading(limit)))).verified for limit in (64, 0)] == [True, False]
+
+
+def test_an_operator_of_ones_own_is_not_taken_for_the_built_in_one_of_its_name(out):
+    stock = tilesat.space("elementwise", n=1).operator
+
+    def one_core(p, chip):
+        model = stock.build(p, chip)
+        model.require("one-core", model.names["cores"] == 1)
+        return model
+
+    done = run([{"op": "elementwise", "n": 64}, {"n": 64}], out, op=dataclasses.replace(stock, build=one_core))
+    assert [row.solutions[0].tiling["cores"] for row in done] == [4, 1]
+
+
+def test_a_row_keeps_its_own_chip_and_the_summary_says_so(out):
+    done = run([{"rows": 1}, {"rows": 1, "chip": "910B1"}], out, chip="910B4")
+    assert [row.chip for row in done] == ["Ascend910B4", "Ascend910B1"]
+    assert done.summary.notes == ["Rows that name a chip keep it; --chip is for the others."]
+    assert run([{"rows": 1}], out, chip="910B4", chip_changes={"freq_mhz": 9}).summary.notes == []
+
+
+def test_a_row_with_a_bad_count_keeps_its_name(out):
+    bad, _ = run([{"rows": 1, "name": "gate", "count": 0}, {"rows": 1}], out)
+    assert (bad.status, bad.name) == ("error", "gate")
 
 
 def test_a_calibration_makes_only_its_own_operator_stale(tmp_path, out):
@@ -200,3 +233,13 @@ def test_parts_hold_the_listing_in_order_and_a_rerun_adds_what_is_missing(tmp_pa
             write(**other)
     with pytest.raises(tilesat.InputError, match="not a listing's folder"):
         tilesat.parts(toy(), tmp_path, rows=1)
+
+
+def test_parts_in_another_order_are_another_listing(tmp_path):
+    def write(warps):
+        op = toy(extra=lambda model, p: model.choose("warps", warps, as_given=True))
+        return tilesat.parts(op, tmp_path / "p", rows=1, workers=1)
+
+    write([2, 4])
+    with pytest.raises(tilesat.InputError, match="another listing"):
+        write([4, 2])
