@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from tilesat.verdicts import Verdicts
 
 ListingEngine = Literal["diagram", "cp-sat"]
-BATCH_ROWS = 2**16
+BATCH_ROWS = 2**15
 MAX_TOP, MAX_SAMPLE = 10_000, 10**7
 
 

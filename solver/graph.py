@@ -15,7 +15,7 @@ import sympy
 
 from tilesat.schemas.errors import InputError
 from tilesat.solver import intervals
-from tilesat.solver.ops import CONDITIONS, DIVISIONS, ON_INTEGERS, Node, Op
+from tilesat.solver.ops import CONDITIONS, DIVISIONS, ON_INTEGERS, Node, Op, cone
 
 MAX_MAGNITUDE = 1e140  # the product of two such bounds is still a finite double
 _MAX_FACTORS = 16
@@ -157,6 +157,17 @@ class Graph:
         reachable = tuple(choice for choice in choices if node.low <= choice <= node.high)
         table = np.array(reachable, dtype=np.int64 if node.magnitude < 2**62 else object)
         return self._intern((Op.MEMBER, node, reachable), Node(0, Op.MEMBER, (node,), table=table))
+
+    def substituted(self, root: Node, variable: Node, value: int) -> Node:
+        """`root` with one input fixed."""
+        new = {variable: self.constant(value)}
+        for node in cone([root], new):
+            if node.inputs & variable.inputs:
+                args = [new.get(arg, arg) for arg in node.args]
+                new[node] = (
+                    self._member(args[0], node.table.tolist()) if node.op is Op.MEMBER else self.apply(node.op, *args)
+                )
+        return new.get(root, root)
 
     def join(self, op: Op, args: Iterable[Node]) -> Node:
         """Applies an associative operation to any number of nodes: earlier inputs first, constants last."""

@@ -17,6 +17,7 @@ from tilesat.solver.ops import Node, Op, cone
 from tilesat.solver.question import Question
 
 _CACHED_CELLS = 2**17
+_FLAG_VALUES = 3
 _BYTES_PER_CELL, _BYTES_PER_OBJECT = 48, 96
 _FEW_STATES = 64  # cheaper to carry than to bound
 _PROBED_STATES, _WORTH_PRUNING = 512, 0.9  # bounds cost more than they save unless they drop a tenth of the states
@@ -130,17 +131,33 @@ Step = _ConstrainedStep | _FreeStep
 
 def plan(question: Question, orders: Mapping[str, Sequence[int]]) -> list[Step]:
     steps: list[Step] = []
-    read = functools.reduce(int.__or__, (node.inputs for node in question.constraints), 0)
+    constraints = [part for node in question.constraints for part in _by_last_value(question, node)]
+    read = functools.reduce(int.__or__, (node.inputs for node in constraints), 0)
     for variable, (name, domain) in zip(question.variables, question.domains.items(), strict=True):
         if len(domain) > MAX_LISTED:
             raise InputError(f"{name} has {len(domain)} values, and at most {MAX_LISTED} can be listed; narrow it")
         order, before = np.array(orders.get(name, ()), np.int64), steps[-1].after if steps else []
         values = (order[np.isin(order, domain.array)] if len(order) else domain.array).astype(storage(variable))
         if read & variable.inputs:
-            steps.append(_ConstrainedStep(variable, values, before, question.constraints))
+            steps.append(_ConstrainedStep(variable, values, before, constraints))
         else:
             steps.append(_FreeStep(values, before))
     return steps
+
+
+def _by_last_value(question: Question, constraint: Node) -> list[Node]:
+    """A constraint that waits for a late flag, as one for each of the flag's values.
+
+    The states in between then hold a few truths in place of the numbers behind them, and far more of them merge.
+    """
+    graph, last = question.graph, constraint.inputs.bit_length() - 1
+    flag, values = question.variables[last], list(question.domains.values())[last].values
+    if len(values) > _FLAG_VALUES or not 0 < (constraint.inputs - flag.inputs).bit_length() < last:
+        return [constraint]
+    cases = [graph.substituted(constraint, flag, value) for value in values]
+    others = [graph.apply(Op.NOT, graph.apply(Op.EQ, flag, graph.constant(value))) for value in values]
+    parts = [graph.join(Op.OR, cases), *(graph.apply(Op.OR, *pair) for pair in zip(others, cases, strict=True))]
+    return [constraint] if graph.false in parts else [part for part in parts if part.inputs]
 
 
 def quick_order(question: Question) -> list[str]:
