@@ -13,7 +13,7 @@ import numpy as np
 from tilesat.chips import ChipChoice
 from tilesat.formats.calibration import write_calibration
 from tilesat.formats.extras import needing
-from tilesat.formats.files import StrPath
+from tilesat.formats.files import StrPath, check_output
 from tilesat.formats.tables import read_rows
 from tilesat.formats.timings import TIME_COLUMNS, read_timings
 from tilesat.loading import CalibrationChoice, OperatorChoice, instantiate, operator, overridden, space
@@ -74,8 +74,8 @@ def read_table(op: Operator, table: Table) -> list[Timing]:
 
 
 def calibrate_cases(op: Operator, table: Table, output: StrPath | None, open_space: OpenSpace) -> CalibrationReport:
-    if output and isinstance(table, str | Path) and Path(output).resolve() == Path(table).resolve():
-        raise InputError(f"{output} would overwrite the timings; choose another name")
+    if output:
+        check_output(output, [table] if isinstance(table, str | Path) else [])
     timings = read_table(op, table)
     if all(timing.time_us is None and timing.error is None for timing in timings):
         name = table if isinstance(table, str | Path) else "the table"

@@ -87,3 +87,8 @@ class Chip(Device):
         if path not in self.rates:
             raise InputError(f"chip {self.name} does not state the rate {path!r}, which the cost needs")
         return self.rates[path]
+
+
+def stock_name(device: Device) -> str:
+    """The name without the changed figures that it may list."""
+    return device.name.partition(" (")[0]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tilesat.models.cube._matmul_tiling import Tiling
-from tilesat.schemas.chips import Chip
+from tilesat.schemas.chips import Chip, stock_name
 from tilesat.schemas.dtypes import DataType
 from tilesat.schemas.matmul import MatmulProblem
 from tilesat.solver.expr import Value, align_up, ceil_div, divides, maximum, minimum, select
@@ -26,9 +26,9 @@ CONSTANTS = {
     "MIX": 30387,  # cycles to start the vector cores and to meet them
 }
 RELAY = 200  # one read and one write
-# The cross-validated median error of each kernel that has timings, in float16.
+# The cross-validated median error of each kernel that has timings, in float16. That in bfloat16 is no larger.
 ERRORS = {"plain": 0.09, "api": 0.13, "k_serial": 0.15, "k_parallel": 0.1}
-_MEASURED_ARCH = 2201
+_MEASURED_ARCH, _MEASURED_TYPES = 2201, (DataType.FLOAT16, DataType.BFLOAT16)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,17 +39,11 @@ class Side:
     base: Value
     step: Value
     k_step: Value
+    tiles: Value  # in the extent
+    buffers: Value  # L1 buffers in the extent
     doubled: Value
     k_is_contiguous: bool
     is_nz: bool
-
-    @property
-    def tiles(self) -> Value:
-        return ceil_div(self.extent, self.base)
-
-    @property
-    def buffers(self) -> Value:
-        return ceil_div(self.tiles, self.step)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,13 +64,13 @@ class _Cost:
     def __init__(self, model: Model, p: MatmulProblem, chip: Chip, t: Tiling) -> None:
         self.model, self.p, self.chip, self.t = model, p, chip, t
         self.c = {name: model.constant(name, value) for name, value in CONSTANTS.items()}
-        self.a, self.b = _sides(p, t)
+        self.a, self.b = _sides(model, p, t)
         self.is_chunked = p.kernel in ("k_serial", "k_parallel")
         self.cores = minimum(t.cores, t.items)
         rounds = ceil_div(t.items, self.cores)
         self.waves = model.define("waves", 1 if p.kernel == "k_parallel" else rounds)
         self.passes = model.define("passes", {"k_serial": t.blocks_k, "k_parallel": rounds}.get(p.kernel, 1))
-        self.base_k = minimum(t.base_k, align_up(t.block_k, t.k_unit))
+        self.base_k = model.define("tile_k", minimum(t.base_k, align_up(t.block_k, t.k_unit)))
         self.read_prices = self._read_price(self.a, "a"), self._read_price(self.b, "b")
         self.write_price = model.define("write_price", self._write_price())
         self.out_bits = 32 if p.kernel.startswith("k_") else p.out_dtype.bits
@@ -98,7 +92,7 @@ class _Cost:
 
     def _write_price(self) -> Value:
         adds = self.p.kernel.startswith("k_")
-        run = self.b.base * (32 if adds else self.p.out_dtype.bits) // 8
+        run = self.model.define("run_c", self.b.base * (32 if adds else self.p.out_dtype.bits) // 8)
         pieces = 1 if self.p.formats[2] == "NZ" else _by_alignment(run, {512: 1, 256: 2, 128: 4, 64: 8}, 16)
         return self.c["WRITE"] * pieces + (self.c["ADD"] if adds else 0)
 
@@ -203,7 +197,7 @@ def price(model: Model, p: MatmulProblem, chip: Chip, t: Tiling) -> None:
     waves: Value = cost.waves * model.define("wave", cost.overlapped(wave))
     if p.kernel == "k_serial":  # changes no value, but bounds the cost before the block has been chosen
         waves = maximum(waves, cost.overlapped(cost.terms(cost.even_share())))
-    once = cost.once()
+    once = {name: model.define(name, cycles) for name, cycles in cost.once().items()}
     own = model.define("core_cycles", waves + sum(once.values()))
     shown = {"cube": wave["cube"], "load-l0": wave["load_l0"], "issue": wave["issue"], "store": wave["store"]}
     shown["load-l1"] = wave["load_a"] + wave["load_b"] + wave["misses"]
@@ -214,20 +208,26 @@ def price(model: Model, p: MatmulProblem, chip: Chip, t: Tiling) -> None:
     else:
         model.minimize(own, terms=terms)
     model.roofline = cost.roofline()
-    is_wide_float = not p.dtype.is_integer and p.dtype.bits >= 16
-    model.calibrated = is_wide_float and p.batch == 1 and p.kernel in ERRORS and chip.npu_arch == _MEASURED_ARCH
+    is_timed = p.dtype == p.out_dtype and p.dtype in _MEASURED_TYPES and p.batch == 1 and p.kernel in ERRORS
+    model.calibrated = is_timed and chip.npu_arch == _MEASURED_ARCH and chip.name == stock_name(chip)
     model.error = ERRORS[p.kernel] if model.calibrated else None
 
 
-def _sides(p: MatmulProblem, t: Tiling) -> tuple[Side, Side]:
+def _sides(model: Model, p: MatmulProblem, t: Tiling) -> tuple[Side, Side]:
     def side(size: int, block: Value, base: Value, step: Value, k_step: Value, depth: Value, index: int) -> Side:
-        tile = minimum(base, align_up(block, 16))
+        operand, axis = "ab"[index], "mn"[index]
+        extent = model.define(f"extent_{axis}", align_up(size if p.kernel == "k_parallel" else block, 16))
+        tile = model.define(f"tile_{axis}", minimum(base, align_up(block, 16)))
+        tiles = model.define(f"{axis}_tiles", ceil_div(extent, tile))
+        used_step = model.define(f"used_step_{axis}", minimum(step, ceil_div(block, tile)))
         return Side(
-            extent=align_up(size if p.kernel == "k_parallel" else block, 16),
+            extent=extent,
             base=tile,
-            step=minimum(step, ceil_div(block, tile)),
-            k_step=minimum(k_step, t.k_tiles),
-            doubled=depth >= 2 * step * k_step,
+            step=used_step,
+            k_step=model.define(f"used_step_k{operand}", minimum(k_step, t.k_tiles)),
+            tiles=tiles,
+            buffers=model.define(f"buffers_{operand}", ceil_div(tiles, used_step)),
+            doubled=model.define(f"doubled_{operand}", depth >= 2 * step * k_step),
             k_is_contiguous=(not p.trans_a, p.trans_b)[index],
             is_nz=p.formats[index] == "NZ",
         )

@@ -130,7 +130,8 @@ def _usual_tile(p: MatmulProblem, chip: Chip) -> UsualTiling:
 
 
 def _regime(p: MatmulProblem) -> str:
-    return f"{p.dtype} {p.kernel}" + (" in batches" if p.batch > 1 else "")
+    types = p.dtype if p.out_dtype == p.dtype else f"{p.dtype} to {p.out_dtype}"
+    return f"{types} {p.kernel}" + (" in batches" if p.batch > 1 else "")
 
 
 OPERATOR = Operator(

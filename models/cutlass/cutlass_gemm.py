@@ -17,6 +17,7 @@ from tilesat.models.cutlass._tile import (
     shape_rules,
 )
 from tilesat.models.operator import Operator
+from tilesat.schemas.chips import stock_name
 from tilesat.schemas.cutlass import SPLIT_K_MODES, GemmProblem
 from tilesat.schemas.dtypes import DataType
 from tilesat.schemas.gpus import Gpu
@@ -35,7 +36,6 @@ COMPILE_RULES = (
 _F32, _F16, _S32 = DataType.FLOAT32, DataType.FLOAT16, DataType.INT32
 _ACCUMULATORS = {_F16: (_F32, _F16), DataType.INT8: (_S32,)}
 _MEASURED_SM, _MEASURED_ERROR = 75, 0.11
-NOTE = "Registers are estimated. The cost was fitted on an RTX 2080 Ti, where its median error for large f16 is 11%."
 
 
 def cutlass_gemm(p: GemmProblem, gpu: Gpu) -> Model:
@@ -47,6 +47,8 @@ def cutlass_gemm(p: GemmProblem, gpu: Gpu) -> Model:
 
     The rules cover the default epilogue, 2-stage SIMT kernels for f32, and tensor-core kernels for f16, bf16, tf32 and
     s8. On GPUs after the A100 they describe the A100's kind of kernel, not the 3.x kernels with clusters and TMA.
+
+    The shipped cost was fitted on an RTX 2080 Ti, where its median error for large f16 problems is 11%.
     """
     model = Model("cutlass-gemm")
     t = _choose_tile(model, p)
@@ -66,9 +68,10 @@ def cutlass_gemm(p: GemmProblem, gpu: Gpu) -> Model:
     # The cost is blind to these. Wider accesses, a deeper pipeline and larger instructions and warps do no harm.
     ties = [mode, -sum(alignments.values()), -t.stages, -t.instruction.k, t.counts.k, t.rereads]
     price(model, gpu, t, work, registers, ties)
-    model.calibrated = gpu.sm == _MEASURED_SM and p.element_A == _F16 and p.element_accumulator == _F32
+    is_timed = p.element_A == _F16 and p.element_accumulator == _F32
+    model.calibrated = is_timed and gpu.sm == _MEASURED_SM and gpu.name == stock_name(gpu)
     model.error = _MEASURED_ERROR if model.calibrated else None
-    model.notes.append(NOTE)
+    model.notes.append("Registers are estimated.")
     return model
 
 

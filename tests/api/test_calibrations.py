@@ -9,7 +9,7 @@ from synthetic_timings import device, timed
 from toykernel import OPERATOR, timings
 
 import tilesat
-from tilesat.schemas.calibration import FORMAT, Calibration
+from tilesat.schemas.calibration import FORMAT, Calibration, Coverage
 
 
 def test_exact_timings_give_back_the_constants_and_a_file_that_space_takes(tmp_path):
@@ -27,6 +27,32 @@ def test_a_calibration_vouches_only_for_the_chip_that_was_timed():
     result = tilesat.space(OPERATOR, n=777, chip="Ascend910B4", calibration=fit).solve()
     assert (result.calibrated, result.cost_error) == (False, None)
     assert "had no timings" in result.notes[0]
+
+
+def trust(op, **options):
+    subject = tilesat.space(op, m=512, n=512, k=512, **options).subject()
+    return subject["calibrated"], subject["cost_error"], subject["notes"]
+
+
+def test_the_shipped_error_is_quoted_only_for_what_was_timed():
+    assert trust("matmul", dtype="bfloat16") == (True, 0.09, [])
+    slow = tilesat.chip("Ascend910B3", freq_mhz=900)
+    for options in ({"dtype": "float32"}, {"out_dtype": "float32"}, {"chip": slow}):
+        assert trust("matmul", **options) == (False, None, [])
+    assert trust("cutlass-gemm", chip="RTX2080Ti")[0]
+    assert not trust("cutlass-gemm", chip=tilesat.chip("RTX2080Ti", sms=4))[0]
+
+
+def test_a_calibration_vouches_only_for_the_output_type_that_was_timed():
+    covered = Coverage(chip="Ascend910B3", regime="float16 plain", rows=9, error=0.02)
+    fit = Calibration(format=FORMAT, op="matmul", constants={}, covers=(covered,))
+    assert trust("matmul", calibration=fit)[:2] == (True, 0.02)
+    assert trust("matmul", calibration=fit, out_dtype="float32")[:2] == (False, None)
+
+
+def test_no_note_quotes_the_shipped_fit_under_another():
+    fit = Calibration(format=FORMAT, op="cutlass-gemm", constants={})
+    assert not any("%" in note or "2080" in note for note in trust("cutlass-gemm", calibration=fit)[2])
 
 
 def shuffled(rows, groups=1):
