@@ -16,7 +16,9 @@ from tilesat.formats.files import StrPath
 from tilesat.loading import operator, space
 from tilesat.schemas.calibration import Timing
 from tilesat.schemas.cases import Case
+from tilesat.schemas.chips import stock_name
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.matmul import MatmulProblem
 from tilesat.schemas.results import SolveResult
 from tilesat.schemas.tuning import BankReport, TuneResult
 from tilesat.spaces import Space
@@ -39,40 +41,73 @@ def write_bank(path: StrPath, *sources: Source, chip: ChipChoice | None = None, 
     replace
         Overwrite a different tiling that the bank holds for the same problem. Otherwise that one is kept.
     """
-    best: dict[str, tuple[tuple[float, float], Entry]] = {}
-    copied: list[Entry] = []
-    stems, skipped = set[str](), Counter[str]()
+    offers = _Offers(chip)
     for source in sources:
         if not isinstance(source, SolveResult | TuneResult) and _is_bank(Path(source)):
-            copied += [entry for _, entry in read_lines(source)]
-            stems |= {f"{named['chip']}_{named['cores']}" for named in [FILE_NAME.match(Path(source).name)] if named}
-            continue
-        for timing in _timings(source):
-            case = timing.case
-            with at_place(case.place):
-                found = None if case.unsupported else space(OP, chip=chip or case.chip, **case.problem)
-                reason = bank_entry.refusal(found.instance.problem) if found else case.unsupported
-                if not found or reason:
-                    skipped[str(reason)] += 1
-                    continue
-                cycles, entry = _checked_entry(found, case.tiling)
-            stems.add(_stem(found))
-            offer = (timing.time_us or math.inf, cycles), entry
-            best[key_of(entry)] = min(best.get(key_of(entry), offer), offer, key=lambda pair: pair[0])
-    entries = [*(entry for _, entry in best.values()), *(entry for entry in copied if key_of(entry) not in best)]
+            offers.copy(source)
+        else:
+            for timing in _timings(source):
+                offers.add(timing)
+    entries = offers.chosen()
     if not entries:
-        raise InputError(f"there is no tiling for a bank: {'; '.join(skipped) or 'no source holds one'}")
-    if len(stems) > 1:
-        raise InputError(f"a bank is for one chip, and these tilings are for {', '.join(sorted(stems))}")
-    report = merge(bank_path(path, min(stems, default=None)), entries, replace=replace)
-    return report.model_copy(update={"skipped": dict(skipped)})
+        raise InputError(f"there is no tiling for a bank: {'; '.join(offers.skipped) or 'no source holds one'}")
+    if len(offers.stems) > 1:
+        raise InputError(f"a bank is for one chip, and these tilings are for {', '.join(sorted(offers.stems))}")
+    report = merge(bank_path(path, min(offers.stems, default=None)), entries, replace=replace)
+    return report.model_copy(update={"skipped": dict(offers.skipped)})
+
+
+class _Offers:
+    """The entries that the sources give, the chips that they are for, and why others are left out."""
+
+    def __init__(self, chip: ChipChoice | None) -> None:
+        self._chip = chip
+        self._best: dict[str, tuple[tuple[float, float], Entry]] = {}
+        self._copied: list[Entry] = []
+        self.stems, self.skipped = set[str](), Counter[str]()
+
+    def copy(self, bank: StrPath) -> None:
+        entries = [entry for _, entry in read_lines(bank)]
+        if others := [str(entry.get("op"))[:60] for entry in entries if entry.get("op") != bank_entry.OP]:
+            raise InputError(f"{bank} is a bank of {others[0]}, not of {bank_entry.OP}; nothing was written")
+        self._copied += entries
+        if named := FILE_NAME.match(Path(bank).name):
+            self.stems.add(f"{named['chip']}_{named['cores']}")
+
+    def add(self, timing: Timing) -> None:
+        case = timing.case
+        with at_place(case.place):
+            found = None if case.unsupported else space(OP, chip=self._chip or case.chip, **case.problem)
+            reason = _refusal(found) if found else case.unsupported
+            if not found or reason:
+                self.skipped[str(reason)] += 1
+                return
+            cycles, entry = _checked_entry(found, case.tiling)
+        self.stems.add(_stem(found))
+        key, offer = key_of(entry), ((timing.time_us or math.inf, cycles), entry)
+        self._best[key] = min(self._best.get(key, offer), offer, key=lambda pair: pair[0])
+
+    def chosen(self) -> list[Entry]:
+        """One entry for each problem: the best tiling given, or else that of the first bank."""
+        entries = {key: entry for key, (_, entry) in self._best.items()}
+        for entry in self._copied:
+            if entries.setdefault(key_of(entry), entry) != entry:
+                self.skipped["another source has a different tiling for that problem"] += 1
+        return list(entries.values())
+
+
+def _refusal(found: Space) -> str | None:
+    """The stock operator would run the entry unchecked, so its footprints must be exact."""
+    if found.model.estimated:
+        return f"the footprints on {found.instance.chip.name} are only estimated"
+    return bank_entry.refusal(found.instance.problem)
 
 
 def check_bank(path: StrPath, found: Space) -> None:
     """Refuses, before any search or run, a space whose tilings this bank cannot take."""
     if found.operator.name != OP:
         raise InputError(f"tuning banks are written for {OP}, not {found.operator.name}")
-    reasons = [bank_entry.refusal(own.instance.problem) for _, own in found.alternatives or [({}, found)]]
+    reasons = [_refusal(own) for _, own in found.alternatives or [({}, found)]]
     if all(reasons):
         raise InputError(f"this problem cannot go into a bank: {reasons[0]}")
     target = bank_path(path, _stem(found))
@@ -85,7 +120,7 @@ def check_bank(path: StrPath, found: Space) -> None:
 def _stem(found: Space) -> str:
     """A chip with changed figures has them in its name, but CANN knows it by the stock name and its cores."""
     chip = found.instance.chip
-    return f"{chip.name.partition(' (')[0]}_{chip.cube_cores}"
+    return f"{stock_name(chip)}_{chip.cube_cores}"
 
 
 def _is_bank(path: Path) -> bool:
@@ -113,7 +148,10 @@ def _of_result(result: SolveResult | TuneResult) -> Iterable[Timing]:
     if isinstance(result, TuneResult):
         return [Timing(case(t.variant, t.tiling), t.time_us) for t in result.ranking]
     found = [other.solution for other in result.alternatives if other.solution] or result.solutions[:1]
-    return [Timing(case(solution.variant, solution.tiling), None) for solution in found]
+    # The result's own costs choose the kernel, since they may be calibrated.
+    cases = [case(s.variant, s.tiling) for s in sorted(found, key=lambda s: s.cost.cycles if s.cost else 0)]
+    dearer = [own for own in cases if not bank_entry.refusal(MatmulProblem.parse(own.problem, own.place))][1:]
+    return [Timing(own, None) for own in cases if own not in dearer]
 
 
 def _checked_entry(found: Space, given: Mapping[str, Any]) -> tuple[int, Entry]:

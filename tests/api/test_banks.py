@@ -9,6 +9,7 @@ import tilesat
 from tilesat.formats import bank_entry
 from tilesat.formats.bank import read_bank
 from tilesat.formats.tables import read_objects
+from tilesat.schemas.calibration import FORMAT, Calibration
 from tilesat.schemas.matmul import MatmulProblem
 
 NAME = "Ascend910B3_20_AiCore_MatMulV3_runtime_kb.json"
@@ -103,6 +104,31 @@ def test_the_results_of_a_batch_become_a_bank(cli, tmp_path):
     assert (report["added"], sum(report["skipped"].values())) == (2, 2)
 
 
+def test_banks_that_overlap_give_one_entry_for_each_problem(tmp_path):
+    space = tilesat.space("matmul", m=64, n=64, k=64)
+    first, second, merged = (tmp_path / f"{name}_runtime_kb.json" for name in "abc")
+    tilesat.write_bank(first, space.fix(baseM=16).solve())
+    tilesat.write_bank(second, space.fix(baseM=32).solve())
+    report = tilesat.write_bank(merged, first, first, second)
+    assert entries(merged) == entries(first) and sum(report.skipped.values()) == 1
+
+
+def test_another_operators_bank_is_not_copied(tmp_path):
+    theirs = tmp_path / NAME.replace("MatMulV3", "BatchMatMulV3")
+    tilesat.write_bank(tmp_path / "ours.json", tilesat.space("matmul", m=16, n=16, k=16).solve())
+    theirs.write_text((tmp_path / "ours.json").read_text().replace("MatMulV3", "BatchMatMulV3"))
+    with pytest.raises(tilesat.InputError, match="is a bank of BatchMatMulV3"):
+        tilesat.write_bank(tmp_path, theirs)
+    assert not (tmp_path / NAME).exists()
+
+
+def test_the_kernel_that_wins_under_a_calibration_is_the_one_written(tmp_path):
+    fit = Calibration(format=FORMAT, op="matmul", constants={"MIX": 10**6})  # splitting K wins without this
+    result = tilesat.space("matmul", m=16, n=16, k=65536, kernel="any", calibration=fit).solve()
+    tilesat.write_bank(tmp_path, result)
+    assert [entry["knowledge"]["tilingEnable"] for entry in entries(tmp_path / NAME)] == [0]
+
+
 def test_writers_at_the_same_time_lose_no_entry(tmp_path):
     results = [tilesat.space("matmul", m=16 * m, n=16, k=16).solve() for m in range(1, 9)]
     with ThreadPoolExecutor(8) as pool:
@@ -116,6 +142,7 @@ def test_writers_at_the_same_time_lose_no_entry(tmp_path):
         (["kernel=api"], NAME, "stock kernels"),
         (["batch=2"], NAME, "no batch"),
         (["dtype=int8"], NAME, "multiplies float16"),
+        (["--chip", "Ascend310P3"], "mine.json", "only estimated"),
         (["--chip", "Ascend910B2"], NAME, "another chip's"),
         ([], "notes.json", "not an entry of a tuning bank"),
     ],
