@@ -136,14 +136,14 @@ def _last_lines(file: IO[bytes]) -> list[str]:
 
 
 def _read_output(lines: list[str]) -> float:
-    """The last line that is a time. Only the very last line may be a bare number."""
-    for back, line in enumerate(reversed(lines)):
-        found = _TIME_LINE.fullmatch(line.lower().replace("µ", "u").replace("μ", "u"))
-        if found and ((unit := found["unit"] or found["named"]) or not back):
-            try:
-                if time_us := read_time(found["number"], MICROSECONDS[unit or "us"]):
-                    return time_us
-            except InputError as error:
-                raise RunError(str(error)) from None
+    """The last line that names a time, else the last with a unit, else the very last line if it is a bare number."""
+    matches = [_TIME_LINE.fullmatch(line.lower().replace("µ", "u").replace("μ", "u")) for line in reversed(lines)]
+    named, with_unit = ([found for found in matches if found and found[part]] for part in ("named", "unit"))
+    if found := next(iter([*named, *with_unit, *matches[:1]]), None):
+        try:
+            if time_us := read_time(found["number"], MICROSECONDS[found["unit"] or found["named"] or "us"]):
+                return time_us
+        except InputError as error:
+            raise RunError(str(error)) from None
     said = f"its last line is {lines[-1][:100]!r}" if lines else "it printed nothing"
     raise RunError(f"the command printed no time such as 12.5 or time_us=12.5; {said}")

@@ -9,7 +9,8 @@ _MOST_COLUMNS = 10
 def outcome(trial: Trial) -> str:
     if trial.time_us:
         return f"{trial.time_us:,.2f} us"
-    return "failed: " + "".join(letter if letter.isprintable() else " " for letter in str(trial.error))
+    cause = "".join(letter if letter.isprintable() else " " for letter in str(trial.error))
+    return "failed" if cause == "failed" else f"failed: {cause}"
 
 
 def show_tuning(result: TuneResult) -> None:

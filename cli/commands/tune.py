@@ -44,10 +44,13 @@ def tune(
     """Time a few well-chosen tilings on your device, and give the fastest."""
     from tilesat import banks
     from tilesat.cli import display, tuning_display
+    from tilesat.formats.files import check_output
     from tilesat.tuning import Tuner
 
     if run is not None and ask:
         raise InputError("give --run or --ask, not both")
+    if ask:
+        check_output(ask, [among])
     space = request.space()
     if bank:
         banks.check_bank(bank, space)

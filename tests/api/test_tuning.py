@@ -170,6 +170,8 @@ def test_killing_the_process_loses_nothing_and_a_deadly_tiling_is_passed_over(tm
         ("echo warming up; echo 12.5", 12.5, None),
         ("echo 'time_ms = 2e-1'; echo done", 200, None),
         ("echo '3 ms'; echo 7 >&2", 3000, None),
+        ("echo time_us=12.5; echo '2 s'; echo 3", 12.5, None),
+        ("echo '12.5 us'; echo 0", 12.5, None),
         ("echo 5; echo done", None, "printed no time"),
         ("echo 0", None, "positive number"),
         ("echo 5; echo no device >&2; exit 3", None, "exit status 3: no device"),
@@ -217,6 +219,7 @@ def test_values_reach_a_command_as_arguments_and_never_a_shell(tmp_path, monkeyp
         (["--run", "echo 1", "--timeout", "nan"], "timeout must be"),
         (["--run", "echo 1", "--log", "missing/log.jsonl"], "cannot write"),
         (["--run", "echo 1", "--bank", "."], "written for matmul"),
+        (["--among", "built.csv", "--ask", "built.csv"], "would overwrite"),
     ],
 )
 def test_bad_arguments_are_refused_before_any_run(arguments, message, cli, tmp_path, monkeypatch):
