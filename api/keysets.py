@@ -5,11 +5,12 @@ import copy
 import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Self
 
 from tilesat.formats.files import StrPath
-from tilesat.formats.keys.folders import find_headers, is_fragment
+from tilesat.formats.keys.folders import find_headers, headers_naming, is_fragment
 from tilesat.formats.keys.header import read_header
 from tilesat.formats.keys.preprocess import read_source
 from tilesat.models.keys import filters, rules
@@ -45,6 +46,7 @@ class KeySet:
     ) -> None:
         self.header = header
         findings, listed = rules.check(header)
+        self._unfiltered = listed
         self._listed: Selection | None = None  # what the build lists, and then what its tensors and mode keep
         self._kept: Selection | None = None
         self._narrowed: SpaceKeys | None = None
@@ -53,7 +55,8 @@ class KeySet:
                 allowed = filters.template_filter(template_input, listed.parameters, header.declaration.place, findings)
                 listed = listed.restricted(allowed)
             if all(finding.severity != "error" for finding in findings):
-                kept = listed.restricted(filters.marker_filter(tensors or {}, listed.parameters))
+                marked = filters.marker_filter(tensors or {}, listed.parameters, header.declaration.place, findings)
+                kept = listed.restricted(marked)
                 self._listed, self._kept = listed, kept if deterministic is None else kept.in_mode(deterministic)
             findings += rules.overlaps(listed)
         if self._kept and not self._kept.groups:
@@ -164,7 +167,9 @@ class KeySet:
         """A key's values, and the group that selects it or else the nearest key that is selected."""
         point = self._point(key)
         assert self._listed
-        return self.selection.explain(point, self._listed)
+        assert self._unfiltered
+        info = self.selection.explain(point, self._listed)
+        return info if info.selected else replace(info, filtered=self._unfiltered.holds(point))
 
     def _point(self, key: object) -> Point:
         if (number := filters.read_number(key)) is None:
@@ -233,14 +238,25 @@ def keys(
     return KeySet(header, template_input, tensors, deterministic)
 
 
+def _included(keysets: Iterable[KeySet]) -> set[str]:
+    return {os.path.realpath(file) for keyset in keysets for file in keyset.header.includes}
+
+
 def check_keys(paths: Folders, *options: Any, skip_others: bool = False, **named: Any) -> list[KeyReport]:
     """Checks headers, and the key headers under folders. The options are those of `keys`.
 
-    With `skip_others`, a file that is named but is no key header is passed over, as it is in a folder.
+    With `skip_others`, a file that is named but is no key header is passed over, as it is in a folder. For a
+    file with one block, the headers that include it are then sought under the working folder, and checked.
     """
     files = find_headers(_paths(paths), skip_others)
     checked = {file: keys(file, *options, **named) for file in files}
-    included = {os.path.realpath(file) for keyset in checked.values() for file in keyset.header.includes}
+    if skip_others:
+        fragments = {os.path.realpath(file) for file, keyset in checked.items() if is_fragment(keyset.header)}
+        alone, seen = fragments - _included(checked.values()), set(map(os.path.realpath, checked))
+        for file in headers_naming(alone):
+            if os.path.realpath(file) not in seen and alone & _included([keyset := keys(file, *options, **named)]):
+                files[file], checked[file] = False, keyset
+    included = _included(checked.values())
     return [
         keyset.check()
         for file, keyset in checked.items()

@@ -56,7 +56,10 @@ def verdict(info: KeyInfo) -> Iterator[str]:
         riders = {"kernel type": info.kernel_type, "deterministic": flag, "group id": info.group_id}
         yield from (f"  {label}: {value}" for label, value in riders.items() if value is not None)
         return
-    yield f"key {info.key} is declared but not selected, so it has no kernel"
+    cause = (
+        "selected by the header but removed by the build's filters" if info.filtered else "declared but not selected"
+    )
+    yield f"key {info.key} is {cause}, so it has no kernel"
     if near := info.nearest:
         changes = ", ".join(_value(near, name) for name in info.params if near.params[name] != info.params[name])
         yield f"the nearest selected key is {near.key}, with {changes}: group {near.group} at {near.file}:{near.line}"

@@ -18,7 +18,7 @@ ERRORS = (
 )  # fmt: skip
 WARNINGS = (
     "unused-value", "missing-include", "misplaced-item", "odd-separator", "range-ignored", "repeated-block",
-    "repeated-selector", "kernel-type-partial", "deterministic-partial", "marker-multi-value",
+    "repeated-selector", "kernel-type-partial", "deterministic-partial", "marker-multi-value", "unmarked-tensor",
 )  # fmt: skip
 Severity = Literal["error", "warning"]
 _SEVERITIES: dict[str, Severity] = {**dict.fromkeys(ERRORS, "error"), **dict.fromkeys(WARNINGS, "warning")}
@@ -142,6 +142,7 @@ class KeyInfo:
     deterministic: bool | None = None
     group_id: int | None = None
     nearest: "KeyInfo | None" = None
+    filtered: bool = False  # a group selects it, and a filter of the build removes it
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,8 @@ class Build:
         from tilesat.keysets import keys
 
         keyset = keys(header, **self.options)
-        display.print_lines(keyset.errors, to_stderr=True)
+        idle = [finding for finding in keyset.warnings if finding.rule == "unmarked-tensor"]
+        display.print_lines([*keyset.errors, *idle], to_stderr=True)
         if not keyset.is_defined:
             self.answer(asdict(keyset.check()), [])
             raise typer.Exit(Exit.NO)

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from tilesat.formats.files import read_bytes
@@ -55,6 +55,13 @@ def find_headers(paths: Sequence[str], skip_others: bool) -> dict[str, bool]:
         elif not skip_others or _holds_a_block(path):
             files[path] = not skip_others
     return files
+
+
+def headers_naming(files: Collection[str]) -> list[str]:
+    """The headers under the working folder whose text has the name of one of these files."""
+    names = [os.fsencode(Path(file).name) for file in files]
+    headers = _headers_under(".") if names else ()
+    return [header for header in headers if any(map(read_bytes(header).__contains__, names))]
 
 
 def is_fragment(header: Header) -> bool:

@@ -100,7 +100,9 @@ def template_filter(
     return {name: Intervals.of(*(_filter_value(word) or 0 for word in words.split(","))) for name, words in parts}
 
 
-def marker_filter(tensors: Mapping[str, str], parameters: Sequence[Parameter]) -> dict[str, Intervals]:
+def marker_filter(
+    tensors: Mapping[str, str], parameters: Sequence[Parameter], place: Place, findings: list[Finding]
+) -> dict[str, Intervals]:
     """The one value left to each marked parameter, from facts such as `{"input0": "float16,ND"}`."""
     facts: dict[tuple[Kind, int | None], int] = {}
     for tensor, words in tensors.items():
@@ -113,4 +115,8 @@ def marker_filter(tensors: Mapping[str, str], parameters: Sequence[Parameter]) -
                 raise InputError(f"{tensor}: {shorten(word)!r} is neither a data type nor a format, as in float16,ND")
             if facts.setdefault((kind, marker), code) != code:
                 raise InputError(f"{tensor} is given two values of {kind}; a tensor has one type and one format")
+        if not any((p.kind, p.marker) in facts for p in parameters if p.marker == marker):
+            macro = f"{vocabulary.PREFIX}{match[1].upper()}({int(match[2])})"
+            message = f"{match[0]}={shorten(str(words))} filters nothing: no parameter of that kind is marked {macro}"
+            findings.append(place.finding("unmarked-tensor", message))
     return {p.name: Intervals.of(facts[p.kind, p.marker]) for p in parameters if (p.kind, p.marker) in facts}

@@ -162,3 +162,28 @@ def test_cover_exits_0_only_with_a_proof(cli):
 def test_an_input_as_wide_as_uint64_is_told_the_limit(cli):
     status, _, err = cli("keys", "cover", SOFTMAX, "--input", f"cols=1..{2**64 - 1}")
     assert (status, "2^50" in err) == (2, True)
+
+
+def test_a_tensor_that_matches_no_marker_is_told(cli):
+    for tensor, is_told in (("input1=fp32", True), ("input0=ND", True), ("input0=fp32,ND", False)):
+        status, _, err = cli("keys", "count", SOFTMAX, "--tensor", tensor)
+        assert (status, "[unmarked-tensor]" in err) == (0, is_told)
+
+
+@pytest.mark.parametrize("option", [("--tensor", "input0=fp32"), ("--filter", "TILE=64")])
+def test_decode_tells_a_filtered_key_from_one_that_no_group_selects(cli, option):
+    status, out, _ = cli("keys", "decode", SOFTMAX, 17921, *option)
+    assert (status, "removed by the build's filters" in out) == (1, True)
+    assert "declared but not selected" in cli("keys", "decode", SOFTMAX, 1536, *option).out
+
+
+def test_the_hook_checks_a_fragment_through_the_header_that_includes_it(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    declaration, selection = SOFTMAX.read_text().split("ASCENDC_TPL_SEL(")
+    Path("declared.h").write_text(declaration)
+    hook = ("keys", "check", "--skip-others", "declared.h")
+    assert cli(*hook).status == 1
+    Path("keys.h").write_text(f'#include "declared.h"\nASCENDC_TPL_SEL({selection}')
+    assert cli(*hook).out.startswith("keys.h: 22 keys")
+    Path("declared.h").write_text(declaration.replace("64, 16, 32", "64, 16"))
+    assert "[undeclared-value]" in cli(*hook).out

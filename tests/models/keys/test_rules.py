@@ -77,7 +77,7 @@ def test_one_mistake_gives_one_finding(tmp_path, rule, line, words, text):
 
 
 def test_every_rule_has_a_mistake_above_or_a_filter_test():
-    assert {mistake[0] for mistake in MISTAKES} | {"bad-filter"} == {*ERRORS, *WARNINGS}
+    assert {mistake[0] for mistake in MISTAKES} | {"bad-filter", "unmarked-tensor"} == {*ERRORS, *WARNINGS}
 
 
 def test_one_pass_reports_each_independent_error_and_overlap_last(tmp_path):
