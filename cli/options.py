@@ -123,6 +123,7 @@ def with_request(command: Callable[..., Exit]) -> Callable[..., None]:
             default=inspect.Parameter.empty if field.default is dataclasses.MISSING else field.default,
         )
         for field in dataclasses.fields(first.annotation)
+        if field.init
     ]
     own = [p.replace(kind=inspect.Parameter.KEYWORD_ONLY) for p in rest]
 

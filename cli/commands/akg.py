@@ -2,11 +2,12 @@
 
 import json
 import re
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tilesat.cli.options import ChipName, Json, Request, TimeLimit, with_request
+from tilesat.cli.options import ChipName, Json, Request, TimeLimit, Words, with_request
 from tilesat.cli.progress import progress_bar
 from tilesat.cli.status import Exit
 from tilesat.schemas.errors import InputError
@@ -30,8 +31,16 @@ def register(app: typer.Typer) -> None:
     app.add_typer(group, name="akg")
 
 
+@dataclass
+class WholeSpace(Request):
+    """AKG's space cannot be narrowed, so these are no options."""
+
+    fix: Words = field(default=None, init=False)
+    where: Words = field(default=None, init=False)
+
+
 def check(
-    request: Request,
+    request: WholeSpace,
     tiling: Annotated[
         list[str], typer.Option("--tiling", metavar="FILE.json|NAME=VALUE,...", help="Attrs, or a tiling's fields.")
     ],

@@ -7,6 +7,7 @@ from typing import Any
 
 from tilesat.formats.akg.conv_tile import normalise, read_conv_tile, tile_fields
 from tilesat.formats.akg.dim import read_dim, write_dim
+from tilesat.formats.akg.repository import unwrap
 from tilesat.models.operator import Instance
 from tilesat.schemas.akg import BINDINGS, TILING_KEYS, AkgMatmulProblem, ConvProblem, as_numbers
 from tilesat.schemas.base import fold, resolve_keys
@@ -31,6 +32,7 @@ def are_attrs(given: Mapping[str, Any]) -> bool:
 
 def read_attrs(instance: Instance, given: Mapping[str, Any]) -> Attrs:
     """Attrs that hold no key of `TILING_KEYS` are a tiling field by field, which has no shorthands."""
+    given = unwrap(given)
     if not are_attrs(given):
         return Attrs(dict(given), {}, {})
     fields, is_conv = instance.model.fields, isinstance(instance.problem, ConvProblem)

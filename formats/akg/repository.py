@@ -77,6 +77,16 @@ def is_repository(document: Any) -> bool:
     return isinstance(document, dict) and (not document or any(map(_is_graph, document)))
 
 
+def unwrap(given: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The attrs of an entry that was pasted whole. Anything else is returned as it is."""
+    if not isinstance(metadata := given.get(_METADATA), dict):
+        return given
+    attrs = Entry(("", "", ""), dict(given), {}).attrs if isinstance(metadata.get("attrs") or {}, dict) else {}
+    if attrs.keys().isdisjoint(TILING_KEYS):
+        raise InputError('this entry holds no tiling; one looks like {"metadata": {"attrs": {"dim": "0 0 16 16"}}}')
+    return attrs
+
+
 def nest(keys: Keys, attrs: Mapping[str, Any]) -> dict[str, Any]:
     """A repository of one entry."""
     return {keys[0]: {keys[1]: {keys[2]: {_METADATA: {"attrs": dict(attrs)}}}}}

@@ -83,3 +83,17 @@ def test_bad_input_is_named(cli, arguments, message):
     outcome = cli(*arguments)
     assert outcome.status == 2
     assert message in outcome.err
+
+
+def test_check_offers_no_option_that_it_refuses(cli):
+    text = cli("akg", "check", "--help").out
+    assert ["--fix" in text, "--where" in text, "--chip" in text] == [False, False, True]
+
+
+@pytest.mark.parametrize("command", [["akg", "check"], ["verify"]])
+def test_a_pasted_entry_is_read_as_its_attrs(cli, command):
+    attrs = json.loads(cli("solve", *CONV, "--emit", "attrs").out)
+    given = (attrs, {"metadata": {"attrs": attrs}}, {"metadata": {}}, {"metadata": {"attrs": 3}})
+    plain, pasted, *empty = (cli(*command, *CONV, "--tiling", json.dumps(tiling)) for tiling in given)
+    assert (pasted.status, pasted.out) == (0, plain.out)
+    assert [(outcome.status, "holds no tiling" in outcome.err) for outcome in empty] == [(2, True)] * 2
