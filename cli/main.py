@@ -42,6 +42,11 @@ def run(arguments: list[str]) -> int:
     except (InputError, LimitError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return Exit.NO_ANSWER if isinstance(error, LimitError) else Exit.BAD_INPUT
+    except MemoryError:
+        print("error: out of memory; give a smaller file or problem, or ask for fewer rows", file=sys.stderr)
+        return Exit.NO_ANSWER
+    except KeyboardInterrupt:  # typer catches it only inside a command
+        return 128 + signal.SIGINT
     return Exit.YES
 
 

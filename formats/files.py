@@ -18,10 +18,11 @@ def read_bytes(path: StrPath, limit: int = 64 * MIB) -> bytes:
     """The content of a file or pipe of at most `limit` bytes."""
     try:
         with Path(path).open("rb") as file:
-            data = file.read(limit + 1)
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+            data = b"" if size > limit else file.read(-1 if size else limit + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    if len(data) > limit:
+    if max(size, len(data)) > limit:
         raise InputError(f"{path} is larger than the limit of {limit / MIB:g} MiB")
     return data
 
@@ -52,6 +53,8 @@ def replacing(path: StrPath) -> Iterator[BinaryIO]:
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(4)}.part")
     if target.exists() and not target.is_file():
         raise InputError(f"cannot write {path}: it is not a regular file")
+    if target.exists() and not os.access(target, os.W_OK):  # a rename would pass over the protection
+        raise InputError(f"cannot write {path}: it is read-only")
     try:
         with draft.open("xb") as file:
             yield file

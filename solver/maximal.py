@@ -52,15 +52,20 @@ def _parts(model: Model, rules: Sequence[Rule], question: Question) -> Iterator[
 
 def _all_points(parts: Iterable[Question]) -> Columns:
     batches, count = [], 0
-    for batch in (batch for part in parts for batch in Diagram(part).batches(_BATCH)):
-        batches.append([np.array(column, np.int64) for column in batch])
-        count += len(batch[0])
-        if count > MAX_POINTS:
-            raise InputError(
-                f"maximal tilings are found among at most {MAX_POINTS:,}, and this space has more; "
-                "fix some fields, or give the blocks coarser values"
-            )
+    for diagram in map(Diagram, parts):
+        _check_count(count + diagram.count() if diagram.is_whole else 0)  # before the rows fill memory
+        for batch in diagram.batches(_BATCH):
+            batches.append([np.array(column, np.int64) for column in batch])
+            _check_count(count := count + len(batch[0]))
     return [np.concatenate(parts) for parts in zip(*batches, strict=True)] if count else []
+
+
+def _check_count(count: int) -> None:
+    if count > MAX_POINTS:
+        raise InputError(
+            f"maximal tilings are found among at most {MAX_POINTS:,}, and this space has more; "
+            "fix some fields, or give the blocks coarser values"
+        )
 
 
 def _is_largest(values: np.ndarray, others: Columns) -> np.ndarray:

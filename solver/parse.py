@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -58,7 +59,9 @@ def parse_with(reader: "Reader", text: str, place: str) -> Any:
     try:
         if len(text) > MAX_LENGTH:
             raise InputError(f"it is longer than the limit of {MAX_LENGTH} characters")
-        return reader.read(ast.parse(f"({text.strip()}\n)", mode="eval").body, 0)
+        with warnings.catch_warnings(action="ignore"):  # Python's own, as about `16if`, name no place
+            tree = ast.parse(f"({text.strip()}\n)", mode="eval")
+        return reader.read(tree.body, 0)
     except SyntaxError as error:
         cause = error.msg
     except (RecursionError, MemoryError):

@@ -60,6 +60,9 @@ def sample(
 ) -> Exit:
     """Draw tilings uniformly at random."""
     space = request.space()
+    is_printed = not output and (request.json or sys.stdout.isatty())
+    if is_printed and n > MAX_PRINTED and space.count() > MAX_PRINTED:
+        raise InputError(f"there are more than {MAX_PRINTED} tilings to print; give -o FILE")
     return _deliver(request, space, [space.sample_batch(n, seed)], output)
 
 
