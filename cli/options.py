@@ -88,25 +88,17 @@ class Request:
         chip = find_chip(self.chip or own_chip or self.operator.default_chip, self.operator.catalogue)
         return changed(chip, read_words(self.chip_changes or [], "--chip-set"))
 
-    def recipe(self) -> "Recipe":
-        """The space asked for as plain data, for a command that builds it many times or elsewhere."""
+    def recipe(self, own_problem: Mapping[str, Any] | None = None, own_chip: "ChipChoice | None" = None) -> "Recipe":
+        """The space asked for, as plain data. The command's words take the place of a row's own problem and chip."""
         from tilesat.formats.words import read_words
+        from tilesat.loading import overridden
         from tilesat.recipes import Recipe
 
-        fix = read_words(self.fix or [], "--fix")
-        return Recipe(self.operator, self.problem, self.device(), self.rules, fix, self.where or [])
+        problem, fix = overridden(own_problem or {}, self.problem), read_words(self.fix or [], "--fix")
+        return Recipe(self.operator, problem, self.device(own_chip), self.rules, fix, self.where or [])
 
     def space(self, own_problem: Mapping[str, Any] | None = None, own_chip: "ChipChoice | None" = None) -> "Space":
-        """The space asked for. What the command gives takes the place of a table row's own problem and chip."""
-        from tilesat.formats.words import read_words
-        from tilesat.loading import instantiate, overridden
-        from tilesat.spaces import Space
-
-        instance = instantiate(self.operator, overridden(own_problem or {}, self.problem), self.device(own_chip))
-        space = Space(instance, self.rules)
-        if self.fix:
-            space = space.fix(**read_words(self.fix, "--fix"))
-        return functools.reduce(Space.where, self.where or [], space)
+        return self.recipe(own_problem, own_chip).space()
 
 
 def with_request(command: Callable[..., Exit]) -> Callable[..., None]:
