@@ -7,9 +7,10 @@ from typing import Any
 from tilesat.schemas.base import resolve_name
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.kernel_results import MaximalResult, MemoryLayout, OffsetsResult, PlacedBuffer
+from tilesat.solver.expr import Expr
 from tilesat.solver.judge import Judge
 from tilesat.solver.maximal import maximal_points
-from tilesat.solver.model import Model, Pool, Rule
+from tilesat.solver.model import CONVENTION, Model, Pool, Rule
 from tilesat.solver.offsets import Item, pack
 from tilesat.solver.optimize import Clock
 from tilesat.spaces import Space
@@ -21,11 +22,20 @@ def maximal(space: Space, model: Model, rules: Sequence[Rule], top: int, grow: S
     space.check_settled()
     numbers = [name for name, field in model.variables.items() if name in model.fields and not field.labels]
     asked = [grow] if isinstance(grow, str) else grow
-    grown = list(dict.fromkeys(resolve_name("field that can grow", name, numbers) for name in asked or numbers))
-    count, points = maximal_points(model, rules, grown, top)
+    usual = [name for name in numbers if name not in model.held]
+    grown = list(dict.fromkeys(resolve_name("field that can grow", name, numbers) for name in asked or usual))
+    count, points = maximal_points(model, [*rules, *_holding(model, rules, grown)], grown, top)
     freq_mhz = space.instance.chip and space.instance.chip.freq_mhz
     solutions = [Judge(model, codes, freq_mhz).solution() for codes in points]
     return MaximalResult(**space.subject(), grown=grown, count=count, solutions=solutions)
+
+
+def _holding(model: Model, rules: Sequence[Rule], grown: Sequence[str]) -> list[Rule]:
+    """Keeps each held variable at its value, unless the user grows it or adds a rule about it."""
+    usual = {rule.name for rule in model.rules("default")}
+    freed = {*grown, *model.variables_read([rule.condition for rule in rules if rule.name not in usual], ())}
+    held = {name: code for name, code in model.held.items() if name not in freed}
+    return [Rule(f"hold {name}", Expr.named(name) == code, CONVENTION) for name, code in held.items()]
 
 
 def offsets(space: Space, tiling: Mapping[str, Any], align: int, clock: Clock) -> OffsetsResult:

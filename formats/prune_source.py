@@ -29,6 +29,9 @@ def {function}(configs, named_args, **kwargs):
 
     arguments = {{**(named_args or {{}}), **kwargs}}
     launch = {{**defaults, **{{name: value for name, value in arguments.items() if isinstance(value, Integral)}}}}
+    for config in configs:
+        if missing := [name for name in {blocks!r} if name not in launch and name not in config.kwargs]:
+            raise ValueError(f"the config {{config.kwargs}} lacks {{missing}}: name the blocks as the kernel file does")
     legal = [config for config in configs if is_legal({{**launch, **config.kwargs}})]
     return [config for config in legal if has_margin({{**launch, **config.kwargs}})] or legal
 '''
@@ -47,6 +50,7 @@ def prune_source(instance: Instance) -> str:
         chip=ascii(instance.chip.name),
         imports="    from math import gcd\n" if "gcd(" in is_legal + has_margin else "",
         defaults={**model.sizes, DOUBLING: True},
+        blocks=list(model.variables),
         is_legal=is_legal,
         has_margin=has_margin,
     )

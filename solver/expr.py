@@ -29,6 +29,12 @@ class Call(sympy.Function):  # type: ignore[misc]
     op: Op
 
 
+class RowOf(Call):
+    """A membership of several values packed into one, whose codes would mean nothing to a reader."""
+
+    op = Op.MEMBER
+
+
 _FUNCTIONS = {op: type(op.value, (Call,), {"op": op}) for op in Op}
 
 
@@ -51,19 +57,26 @@ def _binary(combine: Callable[[Any, Any], sympy.Expr]) -> tuple[Callable[["Expr"
     return (lambda a, b: Expr(combine(a.tree, term(b))), lambda a, b: Expr(combine(term(b), a.tree)))
 
 
-def _logical(op: Op) -> Callable[[Any, Any], sympy.Expr]:
-    """`&` or `|`. On numbers Python means their bits, so reading `x & 15` as a condition would mislead."""
+def is_number(value: Value) -> bool:
+    """Whether a value is plainly no condition."""
+    tree = term(value)
+    is_arithmetic = tree.is_Add or getattr(tree, "op", None) in _NUMERIC
+    return isinstance(value, Number) or is_arithmetic or (tree.is_Integer and tree not in (0, 1))
 
-    def combine(*trees: sympy.Expr) -> sympy.Expr:
-        for tree in trees:
-            if tree.is_Add or getattr(tree, "op", None) in _NUMERIC or (tree.is_Integer and tree not in (0, 1)):
+
+def _logical(op: Op) -> tuple[Callable[["Expr", Value], "Expr"], ...]:
+    """`&` or `|`, and its reflection. On numbers Python means their bits, so `x & 15` as a condition would mislead."""
+
+    def combine(*values: Value) -> "Expr":
+        for value in values:
+            if is_number(value):
                 raise InputError(
-                    f"& and | join conditions, not bits, but {Expr(tree)} is a number: put each comparison in "
+                    f"& and | join conditions, not bits, but {value} is a number: put each comparison in "
                     "parentheses, use negate for ~ on a Python boolean, and % or next_pow2 for a bit test"
                 )
-        return _FUNCTIONS[op](*trees)
+        return _call(op, *values)
 
-    return combine
+    return combine, lambda a, b: combine(b, a)
 
 
 class Expr:
@@ -85,8 +98,8 @@ class Expr:
     __mul__, __rmul__ = _binary(operator.mul)
     __floordiv__, __rfloordiv__ = _binary(_FUNCTIONS[Op.FLOOR_DIV])
     __mod__, __rmod__ = _binary(_FUNCTIONS[Op.MOD])
-    __and__, __rand__ = _binary(_logical(Op.AND))
-    __or__, __ror__ = _binary(_logical(Op.OR))
+    __and__, __rand__ = _logical(Op.AND)
+    __or__, __ror__ = _logical(Op.OR)
     __le__, __ge__ = _binary(_FUNCTIONS[Op.LE])
 
     def __neg__(self) -> "Expr":
@@ -130,6 +143,12 @@ class Expr:
         from tilesat.solver.render import render
 
         return render(self.tree)
+
+
+class Number(Expr):
+    """A name whose values are not just 0 and 1."""
+
+    __slots__ = ()
 
 
 def _fold(op: Op, on_integers: Callable[..., int], values: Sequence[Value]) -> Value:
@@ -246,4 +265,5 @@ def row_of(values: Sequence[Value], rows: Collection[Sequence[int]]) -> Value:
         within += [value >= low, value < low + width]
         code = code * width + (value - low)
         codes = [prefix * width + entry - low for prefix, entry in zip(codes, column, strict=True)]
-    return all_of([*within, one_of(code, codes)])
+    listed = one_of(code, codes)
+    return all_of([*within, Expr(RowOf(*listed.tree.args)) if isinstance(listed, Expr) else listed])

@@ -12,7 +12,7 @@ from tilesat.schemas.base import Whole, resolve_name
 from tilesat.schemas.errors import InputError, unknown_name
 from tilesat.schemas.results import FieldValue
 from tilesat.solver.domain import Domain
-from tilesat.solver.expr import Expr, lookup
+from tilesat.solver.expr import Expr, Number, lookup
 
 MAX_GIVEN = 2**63 - 1
 _INTEGER, _BOOLEAN = TypeAdapter[int](Annotated[int, Whole]), TypeAdapter(bool)
@@ -51,11 +51,14 @@ class Field:
 
     @property
     def is_flag(self) -> bool:
-        return self.labels == (False, True)
+        return self.labels == (False, True) and all(isinstance(label, bool) for label in self.labels)  # 0.0 == False
 
     @property
     def expr(self) -> Expr:
-        return Choice(self) if self.labels and not self.is_flag else Expr.named(self.name)
+        if self.labels and not self.is_flag:
+            return Choice(self)
+        is_truth = len(self.domain) <= 2 and set(self.domain.values) <= {0, 1}
+        return (Expr if is_truth else Number)(sympy.Symbol(self.name))
 
     def encode(self, value: Any) -> int:
         """The code of a value as a user gave it."""
@@ -101,7 +104,7 @@ class Field:
         )
 
 
-class Choice(Expr):
+class Choice(Number):
     """A variable over words, which compares with them: `split == "even"`."""
 
     __slots__ = ("field",)

@@ -12,7 +12,7 @@ from tilesat.schemas.chips import Memory
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.results import RuleKind
 from tilesat.solver.domain import Domain
-from tilesat.solver.expr import Expr, Value, align_up, all_of, any_of, maximum, negate, term
+from tilesat.solver.expr import Expr, Number, Value, align_up, all_of, any_of, is_number, maximum, negate, term
 from tilesat.solver.fields import Field
 
 HARDWARE = RuleKind.HARDWARE
@@ -77,6 +77,7 @@ class Model:
         self.symbolic: set[str] = set()
         self.constants: dict[str, int] = {}
         self.assumed: dict[str, Value] = {}
+        self.held: dict[str, Value] = {}
         self.pools: dict[str, Pool] = {}
         self.rule_sets: dict[str, tuple[frozenset[str], frozenset[str]]] = {}
         self.cost: Value | None = None
@@ -119,11 +120,15 @@ class Model:
         """Sets what a variable is in a given tiling that leaves it out. It may read the other fields."""
         self.assumed[resolve_name("variable", name, self.variables)] = code
 
+    def hold(self, name: str, code: Value) -> None:
+        """Marks a variable in which larger is not better. `maximal` keeps it at `code`, which may read the others."""
+        self.held[resolve_name("variable", name, self.variables)] = code
+
     def define(self, name: str, value: Value) -> Expr:
         """Names a formula, so that messages, the manual and `where` can speak of it."""
         self._claim(name)
         self.formulas[name] = term(value)
-        return Expr.named(name)
+        return (Number if is_number(value) else Expr)(sympy.Symbol(name))
 
     def size(self, name: str, value: int, *, symbolic: bool = False) -> Expr:
         """Names one of the problem's sizes.
@@ -185,8 +190,10 @@ class Model:
             raise InputError(f"memory {memory.name!r} is given two capacities, {declared} and {int(memory)}")
         if any(buffer.name == name for buffer in pool.buffers):
             raise InputError(f"memory {memory.name!r} already has a buffer {name!r}")
-        if pad < 1 or (live and live[0] > live[1]):
-            raise InputError(f"buffer {name!r} needs a positive pad, and a live range with its first step first")
+        if pad < 1:
+            raise InputError(f"buffer {name!r} needs a positive pad")
+        if live is not None and (not isinstance(live, tuple | list) or len(live) != 2 or live[0] > live[1]):
+            raise InputError(f"buffer {name!r}: live is its first and last step, as in (0, 2), not {live!r:.60}")
         total = (size if pad == 1 else align_up(size, pad)) * copies
         pool.buffers.append(Buffer(name, total, live, pad))
         return total

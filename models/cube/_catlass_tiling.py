@@ -73,6 +73,7 @@ def choose_tiling(model: Model, p: CatlassProblem, chip: Chip) -> Tiling:
     model.choose("swizzle_direction", [0, 1], "0 for bands of rows, 1 for bands of columns")
     t = Tiling(**model.names)
     model.assume("unit_flag", False)
-    model.assume("swizzle_offset", USUAL_OFFSET)
-    model.assume("swizzle_direction", t.m <= t.n)
+    for name, code in (("swizzle_offset", USUAL_OFFSET), ("swizzle_direction", t.m <= t.n)):
+        model.assume(name, code)
+        model.hold(name, code)
     return t

@@ -42,6 +42,7 @@ def elementwise(p: ElementwiseProblem, chip: Chip) -> Model:
         model.choose("split", ["tail", "even"], "who takes the remainder") == "even",
     )
     model.assume("split", 0)
+    model.hold("per_core", align_up(ceil_div(t.n, t.cores), g))
     model.memory(chip.ub, reserve=p.reserved_ub)
     for tensor in p.tensors:
         size = byte_count(t.tile * tensor.factor, tensor.dtype)

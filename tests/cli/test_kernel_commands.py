@@ -324,3 +324,10 @@ def test_offsets_share_space_between_buffers_that_never_meet(cli):
     assert layout["peak"] == layout["lower_bound"] == 32768 + 2 * 65536 + 32
     assert sum(buffer["bytes"] for buffer in layout["buffers"]) > layout["capacity"]
     assert cli("offsets", EXAMPLES / "layernorm.toml", "--tiling", "ROWS=5").status == 1
+
+
+def test_the_pruner_names_a_block_that_a_config_lacks(kernel):
+    prune, configs = tilesat.pruner(tilesat.space(kernel)), [SimpleNamespace(kwargs={"BLOCK_SIZE": 1024})]
+    with pytest.raises(ValueError, match=r"lacks \['BLOCK'\]"):
+        prune(configs, {})
+    assert prune(configs, {"BLOCK": 1024}) == configs

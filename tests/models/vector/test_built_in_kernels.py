@@ -205,3 +205,20 @@ def test_catlass_prints_shapes_and_a_nested_form_that_it_reads_back():
     solutions = space.where("l1_m % 128 == 0 and l1_n % 128 == 0").solve().solutions
     assert "using L1TileShape = GemmShape<256, 128, 256>;" in space.emit("cpp", solutions)
     assert space.verify(json.loads(space.emit("nested", solutions))).tiling == solutions[0].tiling
+
+
+def test_maximal_deals_elements_evenly_unless_told_otherwise():
+    space = tilesat.space("elementwise", n=100000)
+    best = space.maximal().solutions[0].tiling
+    assert (best["cores"], best["per_core"], best["tile"]) == (40, 2512, 2512)  # 100000 / 40, up to a multiple of 16
+    assert {solution.tiling["tile"] for solution in space.fix(per_core=4096).maximal().solutions} == {4096}
+
+
+def test_maximal_does_not_grow_the_swizzle():
+    space = tilesat.space("catlass-gemm", m=64, n=32, k=64)
+
+    def swizzles(result):
+        return {(s.tiling["swizzle_offset"], s.tiling["swizzle_direction"]) for s in result.solutions}
+
+    assert swizzles(space.maximal()) == {(3, 0)}
+    assert swizzles(space.fix(swizzle_direction=1).maximal()) == {(3, 1)}
