@@ -10,9 +10,9 @@ from tilesat.formats.dialects import dialect_of
 from tilesat.loading import OperatorChoice, instantiate, operator, overridden
 from tilesat.models.operator import Operator
 from tilesat.schemas.descriptions import Description, Entry
-from tilesat.solver.expr import Value, term
+from tilesat.solver.expr import Expr, Value, term
 from tilesat.solver.model import Model
-from tilesat.solver.render import render
+from tilesat.solver.render import render_in_words
 
 
 def describe(op: OperatorChoice, /, *, chip: Any = None, **problem: Any) -> Description:
@@ -43,9 +43,11 @@ def describe_problem(found: Operator, problem: Mapping[str, Any], chip: Any) -> 
         fields=list(_fields(model)),
         buffers=buffers,
         rules=rules,
-        cost=[{"name": name, "formula": _text(value)} for name, value in cost.items()],
+        cost=[{"name": name, "formula": _text(model, value)} for name, value in cost.items()],
         formulas=[
-            {"name": name, "formula": render(tree)} for name, tree in model.formulas.items() if name not in model.fields
+            {"name": name, "formula": _text(model, Expr(tree))}
+            for name, tree in model.formulas.items()
+            if name not in model.fields
         ],
     )
 
@@ -54,8 +56,8 @@ def _title(entry: Entry) -> tuple[str | None, str]:
     return entry.get("memory"), entry["name"].split(" (with ")[0]
 
 
-def _text(value: Value) -> str:
-    return render(term(value))
+def _text(model: Model, value: Value) -> str:
+    return render_in_words(term(value), model.variables)
 
 
 def _word(value: Any) -> str:
@@ -81,7 +83,7 @@ def _problem_field(name: str, field: FieldInfo) -> Entry:
 
 def _fields(model: Model) -> Iterator[Entry]:
     for name, field in (model.fields | model.variables).items():
-        values = field.listed() if name in model.variables else f"= {render(model.formulas[name])}"
+        values = field.listed() if name in model.variables else f"= {_text(model, Expr(model.formulas[name]))}"
         yield {
             "name": name,
             "values": values,
@@ -96,7 +98,7 @@ def _buffers(model: Model) -> Iterator[Entry]:
             yield {
                 "memory": memory,
                 "name": buffer.name + live,
-                "bytes": _text(buffer.bytes),
+                "bytes": _text(model, buffer.bytes),
                 "capacity": str(pool.capacity),
             }
 
@@ -105,7 +107,9 @@ def _rules(model: Model) -> Iterator[Entry]:
     members = {name: {rule.name for rule in model.rules(name)} for name in model.rule_sets}
     for rule in model.rules():
         condition = (
-            f"{rule.memory} buffers <= {model.pools[rule.memory].capacity}" if rule.memory else _text(rule.condition)
+            f"{rule.memory} buffers <= {model.pools[rule.memory].capacity}"
+            if rule.memory
+            else _text(model, rule.condition)
         )
         sets = [name for name, names in members.items() if rule.name in names]
         yield {

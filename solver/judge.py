@@ -1,16 +1,15 @@
 """Reads a model at one tiling, exactly: its fields, memory use, cost and broken rules."""
 
-import json
 from collections.abc import Iterable, Mapping
 
 import sympy
 
 from tilesat.schemas.results import Cost, FieldValue, Solution, Tiling, Usage, Violation
-from tilesat.solver.expr import Call, Expr, Value, term
+from tilesat.solver.expr import Expr, Value, term
 from tilesat.solver.graph import Graph
 from tilesat.solver.model import Model, Rule
 from tilesat.solver.ops import Op
-from tilesat.solver.render import render
+from tilesat.solver.render import render_in_words
 
 _SHOWN_VALUES = 8
 
@@ -95,21 +94,12 @@ class Judge:
         shown = {symbol.name: self._shown(symbol) for symbol in sorted(tree.free_symbols, key=str)[:_SHOWN_VALUES]}
         values = ", ".join(f"{name}={value}" for name, value in shown.items() if value is not None)
         fault = "divides by zero" if self.value(Expr(tree)) is None else "fails"
-        detail = f"{render(self._in_words(tree))} {fault}" + (f" with {values}" if values else "")
+        detail = f"{render_in_words(tree, self._model.variables)} {fault}" + (f" with {values}" if values else "")
         return f"{rule.why}: {detail}" if rule.why else detail
 
     def _undefined_part(self, tree: sympy.Expr) -> sympy.Expr | None:
         parts = [self._model.formulas[tree.name]] if tree.is_Symbol else tree.args
         return next((part for part in parts if self.value(Expr(part)) is None), None)
-
-    def _in_words(self, tree: sympy.Expr) -> sympy.Expr:
-        """The tree to print, with `mode == "even"` for the comparison of their codes."""
-        spelt = {}
-        for call in tree.atoms(Call):
-            field = self._model.variables.get(str(call.args[0])) if call.op is Op.EQ and call.args[0].is_Atom else None
-            if field and not field.is_flag and call.args[1].is_Integer and 0 <= call.args[1] < len(field.labels):
-                spelt[call] = call.func(call.args[0], sympy.Symbol(json.dumps(field.labels[call.args[1]])))
-        return tree.xreplace(spelt)
 
     def _remoteness(self, part: sympy.Expr) -> tuple[bool, bool]:
         """Puts the cause, a chosen field that fails, before its effects on the formulas that read it."""

@@ -1,7 +1,12 @@
 """Prints expressions in the syntax that `--where` reads."""
 
+import json
+from collections.abc import Mapping
+
 import sympy
 
+from tilesat.solver.expr import Call, RowOf
+from tilesat.solver.fields import Field
 from tilesat.solver.ops import Op
 
 _OR, _AND, _NOT, _COMPARE, _SUM, _PRODUCT, _POWER, _ATOM = range(8)
@@ -20,6 +25,17 @@ _SHOWN_CHOICES = 12
 
 def render(tree: sympy.Expr) -> str:
     return _render(tree)[0]
+
+
+def render_in_words(tree: sympy.Expr, variables: Mapping[str, Field]) -> str:
+    """With `mode == "even"` for the comparison of their codes."""
+    spelt = {}
+    for call in tree.atoms(Call):
+        first, *codes = call.args
+        field = variables.get(first.name) if call.op in (Op.EQ, Op.MEMBER) and first.is_Symbol else None
+        if field and not field.is_flag and all(code.is_Integer and 0 <= code < len(field.labels) for code in codes):
+            spelt[call] = call.func(first, *(sympy.Symbol(json.dumps(field.labels[code])) for code in codes))
+    return render(tree.xreplace(spelt))
 
 
 def _within(tree: sympy.Expr, precedence: int) -> str:
@@ -60,6 +76,9 @@ def _render_call(tree: sympy.Expr) -> tuple[str, int]:
         symbol, precedence = _INFIX[tree.op]
         inner = precedence + (precedence == _PRODUCT)
         return f" {symbol} ".join(_within(arg, inner) for arg in tree.args), precedence
+    if isinstance(tree, RowOf):
+        names = ", ".join(sorted(map(str, first.free_symbols)))
+        return f"({names}) in a table of {len(tree.args) - 1} rows", _COMPARE
     if tree.op is Op.MEMBER:
         choices = [str(choice) for choice in tree.args[1 : _SHOWN_CHOICES + 1]]
         more = ", ..." if len(tree.args) > _SHOWN_CHOICES + 1 else ""

@@ -62,3 +62,34 @@ def test_a_message_speaks_of_words_not_of_their_codes():
     model.require("rule", (mode != "whole") | (x == 0))
     (violation,) = tilesat.space(model).verify({"mode": "whole", "x": 1}).violations
     assert violation.message == 'mode != "whole" or x == 0 fails with mode=whole, x=1'
+
+
+@pytest.mark.parametrize("name", ["x", "size", "twice", "word"])
+def test_and_and_or_refuse_a_bare_name_that_is_not_0_or_1(name):
+    model = Model()
+    x, bit = model.choose("x", range(4)), model.choose("bit", [0, 1])
+    names = {"x": x, "size": model.size("n", 8), "twice": model.define("y", x + 2), "word": model.choose("w", "ab")}
+    for join in (lambda value: value & bit, lambda value: bit | value, lambda value: True & value):
+        with pytest.raises(InputError, match="not bits"):
+            join(names[name])
+    model.require("rule", bit & model.define("large", x > 2))
+    assert tilesat.space(model).count() == 2
+
+
+@pytest.mark.parametrize("live", [range(3), range(0, 2), (1,), (2, 1), 3])
+def test_live_is_a_first_and_a_last_step(live):
+    with pytest.raises(InputError, match="first and last step"):
+        Model().buffer(Memory("ub", 64), "x", 8, live=live)
+
+
+def test_messages_show_words_and_rows_and_not_their_codes():
+    model = Model()
+    x, y, _ = model.choose("x", range(9)), model.choose("y", range(9)), model.choose("mode", ["a", "b", "c"])
+    model.require("listed", tilesat.row_of([x, y], [(1, 8), (5, 2)]))
+    verdict = tilesat.space(model).where("mode in [a, c]").verify({"x": 5, "y": 8, "mode": "b"})
+    assert [fault.message for fault in verdict.violations + verdict.warnings] == [
+        "(x, y) in a table of 2 rows fails with x=5, y=8",
+        'mode in ["a", "c"] fails with mode=b',
+    ]
+    cover = next(rule for rule in tilesat.describe("elementwise").rules if rule["name"] == "cover")
+    assert 'split == "even"' in cover["condition"]
