@@ -36,6 +36,7 @@ nav:
       - report.md
   - Reference:
       - proofs.md
+      - figures.md
       - limits.md
       - api.md
   - Operators:
@@ -56,12 +57,3 @@ nav:
       - operators/conv3d-backprop-input.md
       - operators/conv3d-backprop-filter.md
       - operators/conv3d-transpose.md
-  - Figures:
-      - figures/cost.md
-      - figures/keys.md
-      - figures/batch.md
-      - figures/akg.md
-      - figures/conv3d.md
-      - figures/kernels.md
-      - figures/autotuners.md
-      - figures/cutlass.md
