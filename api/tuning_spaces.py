@@ -23,7 +23,7 @@ class TuningSpace(Space):
         if not isinstance(condition, str):
             raise InputError(f"where: a restriction must be a string, not {condition!r:.60}")
         holds = parse_restriction(condition, self.model.variables, "where")
-        return self._narrowed(Rule(f"where {condition}", holds, RuleKind.CONVENTION))
+        return self._narrowed(Rule(f"where {condition}", holds, RuleKind.CONVENTION, condition, quoted=True))
 
     def tuples(self) -> list[tuple[FieldValue, ...]]:
         """Every configuration as a tuple in the order of `fields`, like Kernel Tuner's `Searchspace.list`."""

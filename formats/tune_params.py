@@ -32,9 +32,10 @@ def read_tune_params(
             raise InputError(f"tune_params[{name!r}]: {error}") from None
     for number, text in enumerate(_texts(restrictions)):
         condition = parse_restriction(text, model.variables, f"restrictions[{number}]")
-        model.require(f"restriction-{number}", condition, why=text)
+        model.require(f"restriction-{number}", condition, why=text, quoted=True)
     if limit := _thread_limit(model, max_threads, block_size_names):
-        model.require("max-threads", parse_restriction(limit, model.variables, "max_threads"), HARDWARE, why=limit)
+        condition = parse_restriction(limit, model.variables, "max_threads")
+        model.require("max-threads", condition, HARDWARE, why=limit, quoted=True)
     return model
 
 

@@ -94,8 +94,9 @@ class Judge:
         shown = {symbol.name: self._shown(symbol) for symbol in sorted(tree.free_symbols, key=str)[:_SHOWN_VALUES]}
         values = ", ".join(f"{name}={value}" for name, value in shown.items() if value is not None)
         fault = "divides by zero" if self.value(Expr(tree)) is None else "fails"
-        detail = f"{render_in_words(tree, self._model.variables)} {fault}" + (f" with {values}" if values else "")
-        return f"{rule.why}: {detail}" if rule.why else detail
+        condition = rule.why if rule.quoted else render_in_words(tree, self._model.variables)
+        detail = f"{condition} {fault}" + (f" with {values}" if values else "")
+        return f"{rule.why}: {detail}" if rule.why and not rule.quoted else detail
 
     def _undefined_part(self, tree: sympy.Expr) -> sympy.Expr | None:
         parts = [self._model.formulas[tree.name]] if tree.is_Symbol else tree.args

@@ -30,6 +30,7 @@ class Rule:
     gate: bool = False  # when it is broken, the other rules are not judged
     memory: str | None = None  # of a capacity rule
     margin: bool = False  # a convention that leaves room for an estimate's error
+    quoted: bool = False  # `why` is the condition as its author wrote it, and messages show no other form
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,10 +111,15 @@ class Model:
             self.fields[name] = variable
         return variable.expr
 
-    def derive(self, name: str, value: Value, doc: str = "") -> Expr:
-        """Adds a field that follows from the others. `verify` takes it as given when a tiling states it."""
+    def derive(self, name: str, value: Value, doc: str = "", *, free: bool = False) -> Expr:
+        """Adds a field that follows from the others.
+
+        A tiling that states another value for it is illegal. If it is `free`, only your rules judge that value.
+        """
         symbol = self.define(name, value)
         self.fields[name] = Field(name, Domain([]), doc)
+        if not free:
+            self.require(f"derived-{name}", symbol == value, why=f"{name} follows from the other fields")
         return symbol
 
     def assume(self, name: str, code: Value) -> None:
@@ -207,13 +213,14 @@ class Model:
         *,
         gate: bool = False,
         margin: bool = False,
+        quoted: bool = False,
     ) -> None:
         """Adds a rule. When a `gate` is broken, `verify` reports only the gates. Its advice keeps each `margin`."""
         term(condition)
         kind = RuleKind(resolve_name("rule class", kind, list(RuleKind)))
         if gate and kind == CONVENTION:
             raise InputError(f"the convention {name!r} cannot be a gate: it would hide the rules that decide legality")
-        self._add_rule(Rule(name, condition, kind, why, gate, margin=margin))
+        self._add_rule(Rule(name, condition, kind, why, gate, margin=margin, quoted=quoted))
 
     def rule_set(self, name: str, *, adds: Iterable[str] = (), drops: Iterable[str] = ()) -> None:
         """Declares a rule set: every hardware and kernel rule but `drops`, and the conventions in `adds`."""

@@ -14,6 +14,7 @@ from tilesat.solver import expr, ratios
 from tilesat.solver.expr import Expr, Value
 from tilesat.solver.fields import Field
 from tilesat.solver.graph import Graph
+from tilesat.solver.ops import CONDITIONS
 from tilesat.solver.parse import Part, Reader, parse_with
 from tilesat.solver.ratios import Ratio, lift, lower
 
@@ -77,7 +78,9 @@ class _RestrictionReader(Reader):
             case ast.BinOp(op=ast.BitAnd() | ast.BitOr()) if self._is_truth(
                 sides := [part(node.left), part(node.right)]
             ):
-                return (expr.all_of if isinstance(node.op, ast.BitAnd) else expr.any_of)(sides)
+                return (expr.all_of if isinstance(node.op, ast.BitAnd) else expr.any_of)(
+                    _only_within(side, 0, 1, side) for side in sides
+                )
             case ast.BoolOp() if not _is_condition(node):
                 return lower(functools.reduce(functools.partial(_first_to_settle, node.op), map(part, node.values)))
             case ast.IfExp():
@@ -130,7 +133,8 @@ class _RestrictionReader(Reader):
             if max(-least, most) > expr.MAX_EXPONENT:
                 raise InputError(f"an exponent or a shift that varies must stay within {expr.MAX_EXPONENT}")
             powers = [lift(self._power(node, base, power)) for power in range(least, most + 1)]
-            return lower(ratios.entry(exponent, powers, least))
+            top, bottom, _ = ratios.entry(exponent, powers, least)
+            return lower(Ratio(_only_within(exponent, least, most, top), bottom))
         if isinstance(exponent, int) and exponent < 0:
             return lower(ratios.divide(Ratio(1), lift(self._power(node, base, -exponent))))
         top, bottom, _ = ratios.number(lift(base))
@@ -146,6 +150,13 @@ class _RestrictionReader(Reader):
             graph.add_input(name, field.domain.values[0], field.domain.values[-1])
         node = graph.value(expr.term(value))
         return int(node.low), int(node.high)
+
+
+def _only_within(operand: Value, least: int, most: int, value: Value) -> Value:
+    """`value`, which is right only for such operands. For others, which `verify` may be given, it is undefined."""
+    if getattr(expr.term(operand), "op", None) in CONDITIONS and (least, most) == (0, 1):
+        return value
+    return value // expr.all_of([operand >= least, operand <= most])
 
 
 def _is_condition(node: ast.expr) -> bool:

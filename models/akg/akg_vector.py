@@ -68,7 +68,8 @@ def _choose_tiles(model: Model, p: TuningTables, outer: Limits, inner: Limits) -
     for axis, (name, limits) in enumerate(outer.items()):
         place = "tile of axis {1} of band {0}".format(*p.index[axis])
         doc = f"the outer {place}"
-        tiles.append(model.derive(name, picked[axis], doc) if picked else model.choose(name, _tiles(*limits), doc))
+        tile = model.derive(name, picked[axis], doc, free=True) if picked else model.choose(name, _tiles(*limits), doc)
+        tiles.append(tile)
         if limits_inside := inner.get(f"inner_{axis}"):
             inner_tiles.append(model.choose(f"inner_{axis}", _tiles(*limits_inside), f"the inner {place}"))
     return tiles, inner_tiles

@@ -62,7 +62,7 @@ def choose_tiling(model: Model, p: CatlassProblem, chip: Chip) -> Tiling:
         if axis == "k" or p.policy == "single-core-splitk":
             model.choose(f"l0_{axis}", extents[axis], f"L0TileShape::{axis.upper()}")
         else:
-            model.derive(f"l0_{axis}", l1[axis], f"L0TileShape::{axis.upper()}")
+            model.derive(f"l0_{axis}", l1[axis], f"L0TileShape::{axis.upper()}", free=True)
     fixed = FIXED_STAGES.get(p.policy, {})
     for name, usual in usual_stages(p).items():
         counts = [usual] if name in fixed else range(1, _MOST_STAGES + 1)

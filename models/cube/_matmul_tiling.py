@@ -76,7 +76,7 @@ def choose_tiling(model: Model, p: MatmulProblem, chip: Chip) -> Tiling:
         if isinstance(values, range | list):
             model.choose(name, values, FIELDS.get(name, "L1 buffers of that input"), hidden=name not in FIELDS)
         else:
-            model.derive(name, values, FIELDS[name])
+            model.derive(name, values, FIELDS[name], free=True)
 
     f = model.names
     block_m = model.define("block_m", minimum(f["singleCoreM"], f["m"]))
@@ -87,7 +87,7 @@ def choose_tiling(model: Model, p: MatmulProblem, chip: Chip) -> Tiling:
     blocks_k = model.define("blocks_k", ceil_div(f["k"], block_k))
     shared = {"k_parallel": blocks_k, "k_atomic": blocks_m * blocks_n * blocks_k}
     items = model.define("items", shared.get(p.kernel, f["batch"] * blocks_m * blocks_n))
-    cores = model.derive("usedCoreNum", minimum(chip.cube_cores, items), FIELDS["usedCoreNum"])
+    cores = model.derive("usedCoreNum", minimum(chip.cube_cores, items), FIELDS["usedCoreNum"], free=True)
     k_tiles = model.define("k_tiles", ceil_div(block_k, f["baseK"]))
     model.show_fields(list(FIELDS), ignoring=("m_dim", "n_dim", "k_dim", "tilingEnable", *L2_FIELDS))
     return Tiling(

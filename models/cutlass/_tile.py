@@ -103,7 +103,7 @@ def choose_tile(
     unit = shape("instruction_shape", "i", *([known.shape[axis] for known in instructions] or [1] for axis in range(3)))
     buffered = model.choose("stages", stages, "K steps that shared memory holds at once")
     lowest = maximum(_by_instruction(unit, instructions, lambda known: known.arch), select(buffered > 2, AMPERE, 0))
-    arch = model.derive("arch", lowest, "the lowest compute capability that the kernel is built for")
+    arch = model.derive("arch", lowest, "the lowest compute capability that the kernel is built for", free=True)
     ratios = [whole // part for whole, part in zip(block, warp, strict=True)]
     counts = Shape(*map(model.define, ("pm", "pn", "pk"), ratios))
     warps = model.define("warps", counts.m * counts.n * counts.k)

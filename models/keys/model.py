@@ -50,7 +50,7 @@ def add_parameter(model: Model, parameter: Parameter) -> None:
         model.choose(name, list(values.set), doc)
     elif len(values.runs) <= MAX_REORDERED_RUNS:
         position = model.choose(f"{name}__position", range(values.set.size), hidden=True)
-        model.derive(name, _value_at(position, values), doc)
+        model.derive(name, _value_at(position, values), doc, free=True)
     else:
         raise InputError(
             f"{shorten(name)} lists over {MAX_REORDERED_RUNS} values or ranges; sort them to use conditions"

@@ -118,7 +118,7 @@ def test_a_field_is_completed_past_its_range_as_verify_does():
 
 
 def test_a_derived_field_without_a_value_fails_as_in_verify():
-    op = toy(extra=lambda model, p: model.derive("spare", 64 // (model.names["rows"] - 777)))
+    op = toy(extra=lambda model, p: model.derive("spare", 64 // (model.names["rows"] - 777), free=True))
     failure = tilesat.prove(op, {"tile": 8, "copies": 1}, rows="1..99999").failure
     assert (failure.sizes, failure.verdict.violations[0].rule) == ({"rows": 777}, "computable")
 

@@ -194,3 +194,21 @@ def test_a_space_too_large_for_a_list_is_still_counted():
 def test_bad_input_names_its_cause(arguments, message):
     with pytest.raises(tilesat.InputError, match=message):
         tilesat.tuning_space(*arguments).tuples()
+
+
+@pytest.mark.parametrize("restriction", ["2 ** a <= 2", "(1 << a) <= 2", "a & b"])
+def test_an_unlisted_value_is_not_judged_as_a_listed_one(restriction):
+    space = tilesat.tuning_space({"a": [0, 1], "b": [0, 1]}, restriction)
+    assert [space.verify({"a": a, "b": 1}).legal for a in (1, 2)] == [True, False]
+
+
+def test_a_violation_quotes_its_restriction():
+    space = tilesat.tuning_space({"a": [0.5, 1.5], "b": [1, 2]}, "a * b > 1")
+    assert space.verify({"a": 0.5, "b": 1}).violations[0].message == "a * b > 1 fails with a=0.5, b=1"
+
+
+def test_zero_and_one_as_floats_are_no_flag():
+    tiling = tilesat.tuning_space({"a": [0.0, 1.0]}).verify({"a": 1.0}).tiling
+    assert repr(tiling) == "{'a': 1.0}"
+    with pytest.raises(tilesat.InputError, match="value of a"):
+        tilesat.tuning_space({"a": [0.0, 1.0]}).fix(a="yes")

@@ -93,3 +93,12 @@ def test_messages_show_words_and_rows_and_not_their_codes():
     ]
     cover = next(rule for rule in tilesat.describe("elementwise").rules if rule["name"] == "cover")
     assert 'split == "even"' in cover["condition"]
+
+
+@pytest.mark.parametrize(("free", "broken"), [(False, ["derived-steps"]), (True, [])])
+def test_a_tiling_cannot_misstate_a_derived_field_unless_it_is_free(free, broken):
+    model = Model()
+    model.require("few", model.derive("steps", 64 // model.choose("x", [1, 16]), free=free) <= 4)
+    space = tilesat.space(model)
+    assert [fault.rule for fault in space.verify({"x": 1, "steps": 4}).violations] == broken
+    assert list(space) == [{"x": 16, "steps": 4}]
