@@ -1,18 +1,20 @@
 """JSON Schemas of the files that users write, for editors to complete and check them by."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field, TypeAdapter, create_model
+from pydantic import Field, TypeAdapter, WithJsonSchema, create_model
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core.core_schema import BeforeValidatorFunctionSchema, WrapValidatorFunctionSchema
 
 from tilesat.formats.timings import MICROSECONDS
-from tilesat.loading import OperatorChoice, operator, operators
-from tilesat.schemas.base import Schema, resolve_name
+from tilesat.loading import OperatorChoice, instantiate, operator, operators
+from tilesat.models.operator import Operator
+from tilesat.schemas.base import resolve_name
 from tilesat.schemas.blocks import BlocksProblem
 from tilesat.schemas.cutlass_table import Kernel
 from tilesat.schemas.errors import InputError
+from tilesat.solver.fields import Field as TilingField
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 _LABELS: dict[str, Any] = {"chip": (str | None, None), "name": (str | None, None)}
@@ -29,7 +31,7 @@ def json_schema(file: str, op: OperatorChoice | None = None) -> dict[str, Any]:
     elif op is None:
         raise InputError(f"a {name} file depends on the operator; name one, as in `tilesat schema {name} matmul`")
     else:
-        shape = _OF_AN_OPERATOR[name](operator(op).problem)
+        shape = _OF_AN_OPERATOR[name](operator(op))
     schema = TypeAdapter(shape).json_schema(schema_generator=_WithShorthands)
     if "KernelBuffer" in schema.get("$defs", {}):  # in a table of buffers, the key is the name
         schema["$defs"]["KernelBuffer"]["required"].remove("name")
@@ -55,19 +57,34 @@ def _with_shorthands(plain: dict[str, Any]) -> dict[str, Any]:
     return plain
 
 
-def _row(problem: Any, **more: Any) -> Any:
-    return create_model("Row", problem=(problem | None, None), tiling=(dict[str, Any], ...), **_LABELS, **more)
+def _row(op: Operator, **more: Any) -> Any:
+    """A row's tiling may hold more than the example's fields: another problem's, or a vendor's own forms."""
+    fields = {name: _tiling_field(field) for name, field in instantiate(op, op.example).model.fields.items()}
+    tiling = Annotated[dict[str, Any], WithJsonSchema({"type": "object", "properties": fields})]
+    problem: Any = op.problem
+    return create_model("Row", problem=(problem | None, None), tiling=(tiling, ...), **_LABELS, **more)
 
 
-_OF_AN_OPERATOR: dict[str, Callable[[type[Schema]], Any]] = {
-    "problem": lambda problem: problem,
+def _tiling_field(field: TilingField) -> dict[str, Any]:
+    if field.labels and not field.is_flag:
+        return {"description": field.doc, "type": "string", "examples": list(field.labels)}
+    return {"description": field.doc, "type": ["boolean", "integer"] if field.is_flag else "integer"}
+
+
+_OF_AN_OPERATOR: dict[str, Callable[[Operator], Any]] = {
+    "problem": lambda op: op.problem,
     "tilings": _row,
-    "timings": lambda problem: _row(problem, **{f"time_{unit}": (float | None, None) for unit in MICROSECONDS}),
+    "timings": lambda op: _row(op, **{f"time_{unit}": (float | None, None) for unit in MICROSECONDS}),
 }
 _GENERAL: dict[str, Callable[[], Any]] = {
     "kernel": lambda: create_model("Kernel", __base__=BlocksProblem, chip=(str | None, None)),
     "batch": lambda: create_model(
-        "Layer", op=(str, Field(examples=operators())), problem=(dict[str, Any], ...), **_LABELS
+        "Layer",
+        op=(str | None, Field(None, examples=operators(), description="by default, that of --op")),
+        problem=(dict[str, Any], ...),
+        rules=(str | None, None),
+        count=(int, Field(1, description="how often the layer runs")),
+        **_LABELS,
     ),
     "table": lambda: Kernel,
 }

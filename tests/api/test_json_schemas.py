@@ -42,3 +42,16 @@ def test_rows_meet_their_schemas():
 def test_a_problem_needs_its_operator(cli):
     assert cli("schema", "problem").status == 2
     assert cli("schema", "problem", "matmul").json["required"] == ["m", "n", "k"]
+
+
+@pytest.mark.parametrize("op", tilesat.operators())
+def test_a_rows_schema_knows_the_tilings_fields(op):
+    space = tilesat.space(op, **tilesat.operator(op).example)
+    tiling = {name: field.decode(0) for name, field in space.model.fields.items()}
+    validator("tilings", op).validate({"tiling": tiling})
+    assert not validator("tilings", op).is_valid({"tiling": {space.fields[0]: 1.5}})
+
+
+def test_a_batchs_row_may_leave_its_operator_to_the_command():
+    validator("batch").validate({"problem": {"m": 1}, "count": 2, "rules": "legal"})
+    assert not validator("batch").is_valid({"problem": {"m": 1}, "count": "twice"})
