@@ -109,6 +109,8 @@ def locked(target: Path, wait_seconds: float = 0) -> Iterator[None]:
         held = filelock.FileLock(marker).acquire(timeout=max(wait_seconds, _LOCK_SECONDS))
     except filelock.Timeout:
         raise InputError(f"another run is writing {target}; wait for it, or choose another name") from None
+    except OSError as error:
+        raise InputError(f"cannot write {target}: {error.strerror or error}") from None
     with held:
         try:
             yield

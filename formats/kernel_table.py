@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping
 from typing import Any
 
+from tilesat.formats.cases import REMARKS
 from tilesat.formats.files import StrPath
 from tilesat.formats.tables import read_rows
 from tilesat.schemas.base import fold, resolve_keys
@@ -14,6 +15,7 @@ from tilesat.schemas.errors import InputError, unknown_name
 MAX_KERNELS = 100_000
 KERNELS: dict[str, type[GemmKernel | ConvKernel]] = {"gemm": GemmKernel, "conv": ConvKernel}
 KEYS: dict[str, type[GemmKey | ConvolutionKey]] = {"gemm": GemmKey, "conv": ConvolutionKey}
+_REMARKS = REMARKS - {"name"}
 _AXES = {fold(f"{shape}_{axis}"): (shape, index) for shape in SHAPES for index, axis in enumerate("mnk")}
 
 
@@ -24,10 +26,12 @@ def read_kernels(path: StrPath) -> list[Filed]:
         raise InputError(f"{path} has more than the limit of {MAX_KERNELS} kernels")
     if not rows:
         raise InputError(f"{path} holds no kernels")
-    return [
-        Filed(place=place, kernel=KERNELS[_kind(row, place)].parse(_whole_shapes(row, place), place))
-        for place, row in rows
-    ]
+    return [Filed(place=place, kernel=_kernel(row, place)) for place, row in rows]
+
+
+def _kernel(row: Mapping[str, Any], place: str) -> GemmKernel | ConvKernel:
+    stated = {name: value for name, value in row.items() if fold(name) not in _REMARKS}
+    return KERNELS[_kind(row, place)].parse(_whole_shapes(stated, place), place)
 
 
 def read_key(given: Mapping[str, Any]) -> tuple[str, GemmKey | ConvolutionKey]:

@@ -101,6 +101,8 @@ def read_sheet(path: StrPath, names: Collection[str]) -> Sheet:
 
     try:
         sheet = _read_parquet(path) if Path(path).suffix.lower() == ".parquet" else _read_csv(path, names)
+    except MemoryError:  # Arrow's is an ArrowException too, but no fault of the file
+        raise
     except (pa.ArrowException, csv.Error, OSError) as error:
         raise InputError(f"cannot read {path}: {str(error)[:200]}") from None
     repeated = [name for name, count in Counter(sheet.table.column_names).items() if count > 1]
@@ -126,29 +128,43 @@ def _read_csv(path: StrPath, names: Collection[str]) -> Sheet:
     import numpy as np
     import pyarrow as pa
     import pyarrow.compute as pc
+
+    line, header, cells = _read_cells(path, names)
+    for index, column in enumerate(cells):  # each column replaces itself, so that the table is never held twice
+        trimmed: Any = pc.utf8_trim_whitespace(column)
+        cells[index] = pc.if_else(pc.binary_length(trimmed).cast(pa.bool_()), trimmed, pa.nulls(1, pa.string())[0])
+    named = [index for index, name in enumerate(header) if name]
+    if any(cells[index].null_count < len(cells[index]) for index in range(1, len(header)) if index not in named):
+        raise InputError(f"{path}:{line}: a column that holds values has no name")
+    rows = pc.indices_nonzero(functools.reduce(pc.or_, (cells[index].is_valid() for index in named)))
+    for index in named:
+        cells[index] = cells[index].take(rows)
+    table = pa.Table.from_arrays([cells[index] for index in named], [header[index] for index in named])
+    return Sheet(path, table, np.from_dlpack(rows) + line + 1)
+
+
+def _read_cells(path: StrPath, names: Collection[str]) -> tuple[int, list[str], list[Any]]:
+    """The header's line, its cells, and each column below it as text."""
+    import pyarrow as pa
     from pyarrow import csv as arrow_csv
 
     text = read_text(path, MAX_TABLE_BYTES)
     line, delimiter, header = find_header(path, text, names)
     numbered = [str(index) for index in range(len(header))]
-    table = arrow_csv.read_csv(
-        pa.BufferReader(f"{text}\n".encode()),
-        arrow_csv.ReadOptions(skip_rows=line, column_names=numbered, use_threads=False),
-        arrow_csv.ParseOptions(
-            delimiter=delimiter, ignore_empty_lines=False, newlines_in_values=True, invalid_row_handler=_skip_blank
-        ),
-        arrow_csv.ConvertOptions(column_types=dict.fromkeys(numbered, pa.string())),
-    )
-    cells: list[Any] = [pc.utf8_trim_whitespace(column) for column in table.columns]
-    filled: list[Any] = [pc.binary_length(column).cast(pa.bool_()) for column in cells]
-    named = [index for index, name in enumerate(header) if name]
-    if any(pc.any(filled[index]).as_py() for index in range(1, len(header)) if index not in named):
-        raise InputError(f"{path}:{line}: a column that holds values has no name")
-    rows = pc.indices_nonzero(functools.reduce(pc.or_, (filled[index] for index in named)))
-    columns = [pc.if_else(filled[index], cells[index], pa.nulls(len(table), pa.string())).take(rows) for index in named]
-    return Sheet(
-        path, pa.Table.from_arrays(columns, [header[index] for index in named]), np.from_dlpack(rows) + line + 1
-    )
+    try:
+        table = arrow_csv.read_csv(
+            pa.BufferReader(f"{text}\n".encode()),
+            arrow_csv.ReadOptions(skip_rows=line, column_names=numbered, use_threads=False),
+            arrow_csv.ParseOptions(
+                delimiter=delimiter, ignore_empty_lines=False, newlines_in_values=True, invalid_row_handler=_skip_blank
+            ),
+            arrow_csv.ConvertOptions(column_types=dict.fromkeys(numbered, pa.string())),
+        )
+    except pa.ArrowInvalid:
+        if {*map(fold, names)}.isdisjoint(map(fold, header)):
+            raise InputError(f"{path}: none of the first {_TITLE_LINES} lines is a header with a known name") from None
+        raise
+    return line, header, table.columns
 
 
 def _skip_blank(row: Any) -> Literal["skip", "error"]:

@@ -1,5 +1,6 @@
 """The base of every schema that users fill in, and the ways in which they type values."""
 
+import functools
 import re
 from collections.abc import Collection, Mapping
 from typing import Annotated, Any, Self, TypeVar
@@ -14,6 +15,7 @@ MAX_SIZE = 2**31 - 1
 T = TypeVar("T")
 
 
+@functools.lru_cache(maxsize=2**12)  # every row of a table spells the same names
 def fold(name: str) -> str:
     """The spelling under which names that differ only in case or punctuation are equal."""
     return re.sub(r"[\s_-]", "", name).casefold()
@@ -91,6 +93,8 @@ def _describe(fault: ErrorDetails) -> str:
     if fault["type"] == "missing":
         return f"{name} is missing"
     message = fault["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    if fault["type"] == "too_long":
+        message = f"it has more than the limit of {fault['ctx']['max_length']} items"
     if not name:
         return message
     if isinstance(fault["input"], Mapping):
@@ -101,4 +105,5 @@ def _describe(fault: ErrorDetails) -> str:
 def _brief(value: object) -> str:
     if isinstance(value, int) and value.bit_length() > 128:  # Python refuses to print very long integers
         return f"(a number of {value.bit_length()} bits)"
-    return str(value)[:60]
+    text = str(value)[:60]
+    return text if text.isprintable() else repr(text)

@@ -156,4 +156,4 @@ class Reader:
             raise InputError("a power cannot be raised to a power")
         if not isinstance(exponent, int) or not 0 <= exponent <= expr.MAX_EXPONENT:
             raise InputError(f"an exponent must be a fixed number in 0..{expr.MAX_EXPONENT}")
-        return base**exponent
+        return base ** int(exponent)

@@ -3,12 +3,15 @@
 import os
 import tracemalloc
 import warnings
+from pathlib import Path
 
 import pytest
 
 import tilesat
 from tilesat.cli import main
 from tilesat.formats.files import MIB, read_bytes
+from tilesat.formats.journal import locked
+from tilesat.formats.kernel_table import read_kernels
 from tilesat.solver.diagram import Diagram
 
 MATMUL = ("matmul", "m=4096", "n=4096", "k=4096")
@@ -74,3 +77,39 @@ def test_python_says_nothing_of_its_own_about_a_condition():
     with warnings.catch_warnings(record=True, action="always") as said:
         assert tilesat.space(model).where("a > 2and a < 5").count() == 2
     assert said == []
+
+
+def test_a_truth_value_is_an_exponent_as_in_python():
+    assert tilesat.tuning_space({"a": range(1, 9)}, "a ** True <= 3").count() == 3
+
+
+@pytest.mark.parametrize(("titles", "said"), [(49, ""), (50, "none of the first 50 lines is a header")])
+def test_lines_above_a_header(cli, tmp_path, titles, said):
+    (path := tmp_path / "titled.csv").write_text("title\n" * titles + "baseM,baseN\n128,128\n")
+    outcome = cli("verify", *MATMUL, "--tiling", path)
+    assert outcome.status == (2 if said else 0)
+    assert said in outcome.err
+
+
+def test_a_list_that_is_too_long_is_told_its_limit():
+    with pytest.raises(tilesat.InputError, match=r"index=.*: it has more than the limit of 64 items"):
+        tilesat.space("akg-vector", index=[[0, axis] for axis in range(65)], c1_range=[], c1_mod=[])
+
+
+def test_control_characters_of_a_bad_value_do_not_reach_the_terminal(cli):
+    outcome = cli("count", *MATMUL, "kernel=\x1b[2Japi\nmore")
+    assert outcome.status == 2
+    assert outcome.err.strip().isprintable()
+
+
+def test_a_lock_that_cannot_be_made_is_blamed_on_the_output(tmp_path):
+    (tmp_path / ".bank.json.lock").mkdir()
+    with pytest.raises(tilesat.InputError, match=r"cannot write .*/bank\.json"), locked(tmp_path / "bank.json"):
+        pass
+
+
+def test_a_table_of_kernels_may_hold_remarks(tmp_path):
+    line = (Path(__file__).parents[2] / "examples/cutlass/kernels.jsonl").read_text().splitlines()[0]
+    (plain := tmp_path / "plain.jsonl").write_text(line)
+    (remarked := tmp_path / "remarked.jsonl").write_text(line.replace("{", '{"Remarks": "fast", ', 1))
+    assert read_kernels(remarked)[0].kernel == read_kernels(plain)[0].kernel
