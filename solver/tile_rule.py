@@ -1,22 +1,36 @@
 """A rule from sizes to tiles, and the search for the smallest sizes at which it breaks a model's rules."""
 
+import ast
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import sympy
 
-from tilesat.schemas.base import fold
+from tilesat.schemas.base import fold, resolve_name
 from tilesat.schemas.errors import InputError, unknown_name
 from tilesat.solver.digest import Digests
 from tilesat.solver.expr import Expr, Value, all_of, term
 from tilesat.solver.graph import Graph
 from tilesat.solver.model import Model
-from tilesat.solver.parse import parse
+from tilesat.solver.parse import Part, Reader, parse_with
 from tilesat.solver.question import Question
 
 MAX_LINES = 256
 _LINE = "rule's {}".format  # no model can have this name
+
+
+class _LineReader(Reader):
+    """Reads the words of the line's field, bare or in quotes."""
+
+    def __init__(self, words: Mapping[str, int], names: Mapping[str, Value]) -> None:
+        super().__init__({**words, **names})
+        self._words = words
+
+    def _read_new(self, node: ast.expr, part: Part) -> Any:
+        if self._words and isinstance(node, ast.Constant) and isinstance(node.value, str):
+            return self._words[resolve_name("word", node.value, self._words)]
+        return super()._read_new(node, part)
 
 
 @dataclass(frozen=True)
@@ -42,7 +56,7 @@ class TileRule:
                 raise InputError(f"the rule sets {name}, which is already a size or an earlier line")
             labels = model.fields[name].labels if name in model.fields else ()
             words = {label: code for code, label in enumerate(labels) if isinstance(label, str)}
-            formulas[_LINE(name)] = term(parse(str(text), words | names, f"the rule for {name}"))
+            formulas[_LINE(name)] = term(parse_with(_LineReader(words, names), str(text), f"the rule for {name}"))
             names[name] = Expr.named(_LINE(name))
         read = {symbol for tree in formulas.values() for symbol in map(str, tree.free_symbols)}
         for name in names.keys() - sizes.keys() - model.fields.keys():

@@ -160,3 +160,9 @@ def test_the_command_reads_a_rule_from_words_or_a_file(cli, tmp_path):
     for rule in (tmp_path / "rule", "baseM=min(256, align_up(m, 16)), baseN=256 if n == 512 else 16"):
         outcome = cli("prove", "matmul", "M=1..9999", "n=512", "k=512", "--tiling", rule, "--json")
         assert (outcome.status, outcome.json["failure"]["sizes"]) == (1, {"m": 129})  # L0C holds 128 x 256
+
+
+@pytest.mark.parametrize("split", ["even", "'even'", '"tail" if n < 0 else "even"'])
+def test_a_rules_word_may_be_quoted(split):
+    failure = tilesat.prove("elementwise", {"split": split, "tile": 0}, n="1..9").failure
+    assert failure.verdict.tiling["split"] == "even"
