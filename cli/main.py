@@ -1,11 +1,13 @@
 """The entry point: gathers the commands, and turns errors into messages and exit statuses."""
 
+import contextlib
 import gc
 import importlib
 import os
 import pkgutil
 import signal
 import sys
+from pathlib import Path
 
 import typer
 
@@ -40,14 +42,19 @@ def run(arguments: list[str]) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     except (InputError, LimitError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        _complain(error)
         return Exit.NO_ANSWER if isinstance(error, LimitError) else Exit.BAD_INPUT
     except MemoryError:
-        print("error: out of memory; give a smaller file or problem, or ask for fewer rows", file=sys.stderr)
+        _complain("out of memory; give a smaller file or problem, or ask for fewer rows")
         return Exit.NO_ANSWER
     except KeyboardInterrupt:  # typer catches it only inside a command
         return 128 + signal.SIGINT
     return Exit.YES
+
+
+def _complain(cause: object) -> None:
+    with contextlib.suppress(OSError):  # a crash on a full disk would exit 1, which means "no"
+        print(f"error: {cause}", file=sys.stderr)
 
 
 def main() -> None:
@@ -56,6 +63,7 @@ def main() -> None:
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # end quietly under `| head`, as other filters do
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that a half-written file is removed
+    sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115  # None under `>&-`
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a name may not fit the locale
     status = run(sys.argv[1:])
     gc.freeze()  # the collections at exit would take a tenth of a short command's time

@@ -1,6 +1,9 @@
 """Input past a limit, and a machine that runs out or is interrupted."""
 
 import os
+import shlex
+import subprocess
+import sys
 import tracemalloc
 import warnings
 from pathlib import Path
@@ -113,3 +116,10 @@ def test_a_table_of_kernels_may_hold_remarks(tmp_path):
     (plain := tmp_path / "plain.jsonl").write_text(line)
     (remarked := tmp_path / "remarked.jsonl").write_text(line.replace("{", '{"Remarks": "fast", ', 1))
     assert read_kernels(remarked)[0].kernel == read_kernels(plain)[0].kernel
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize(("command", "status"), [("keys count missing.h 2>/dev/full", 2), ("--help >&-", 0)])
+def test_a_broken_stream_does_not_change_the_exit_status(command, status):
+    line = f"{shlex.quote(sys.executable)} -c 'from tilesat.cli.main import main; main()' {command}"
+    assert subprocess.run(["sh", "-c", line], check=False, timeout=60).returncode == status
