@@ -22,6 +22,8 @@ def read_bytes(path: StrPath, limit: int = 64 * MIB) -> bytes:
             data = b"" if size > limit else file.read(-1 if size else limit + 1)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except ValueError:
+        raise InputError(f"cannot read {str(path)!r}: no file can have this name") from None
     if max(size, len(data)) > limit:
         raise InputError(f"{path} is larger than the limit of {limit / MIB:g} MiB")
     return data

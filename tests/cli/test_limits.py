@@ -123,3 +123,8 @@ def test_a_table_of_kernels_may_hold_remarks(tmp_path):
 def test_a_broken_stream_does_not_change_the_exit_status(command, status):
     line = f"{shlex.quote(sys.executable)} -c 'from tilesat.cli.main import main; main()' {command}"
     assert subprocess.run(["sh", "-c", line], check=False, timeout=60).returncode == status
+
+
+def test_a_name_with_a_nul_is_bad_input():
+    with pytest.raises(tilesat.InputError, match="no file can have this name"):
+        tilesat.space("ker\0nel.toml")
