@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from tilesat.formats.extras import needing
@@ -128,8 +129,9 @@ class _Cores:
     def _start(self) -> Any:
         import loky
 
-        # A forked worker has nothing to import. Forking is safe only on Linux, and while there is one thread.
-        can_fork = sys.platform == "linux" and threading.active_count() == 1
+        # A forked worker has nothing to import. Forking is safe only on Linux, and while there is one thread:
+        # the kernel's count includes the threads of native libraries, which Python's leaves out.
+        can_fork = sys.platform == "linux" and len(list(Path("/proc/self/task").iterdir())) == 1
         return loky.ProcessPoolExecutor(
             self._workers,
             context=multiprocessing.get_context("fork") if can_fork else None,
