@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tilesat.solver.ops import CONDITIONS, ON_INTEGERS, Node, Op, cone, last_uses
+from tilesat.solver.ops import CONDITIONS, Node, Op, cone, last_uses
 
 ON_ARRAYS: dict[Op, Callable[..., Any]] = {
     Op.ADD: np.add,
@@ -29,18 +29,6 @@ def storage(*nodes: Node) -> np.dtype[Any]:
     """The narrowest type in which these nodes' values, and one more step on them, cannot wrap."""
     magnitude = max(node.magnitude for node in nodes)
     return np.dtype(np.int32 if magnitude < 2**30 else np.int64 if magnitude < 2**62 else object)
-
-
-def evaluate_point(nodes: Iterable[Node], values: dict[Node, int]) -> dict[Node, int]:
-    """Adds the value of each node, arguments first, to `values`, which holds those of the inputs."""
-    for node in nodes:
-        if node.op is Op.CONST:
-            values[node] = node.value
-        elif node.op is Op.MEMBER:
-            values[node] = values[node.args[0]] in node.table
-        elif node.args:
-            values[node] = ON_INTEGERS[node.op](*[values[arg] for arg in node.args])
-    return values
 
 
 class Evaluator:
