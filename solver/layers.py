@@ -151,7 +151,8 @@ def _by_last_value(question: Question, constraint: Node) -> list[Node]:
     The states in between then hold a few truths in place of the numbers behind them, and far more of them merge.
     """
     graph, last = question.graph, constraint.inputs.bit_length() - 1
-    flag, values = question.variables[last], list(question.domains.values())[last].values
+    name, flag = list(graph.inputs.items())[last]
+    values = question.domains[name].values
     if len(values) > _FLAG_VALUES or not 0 < (constraint.inputs - flag.inputs).bit_length() < last:
         return [constraint]
     cases = [graph.substituted(constraint, flag, value) for value in values]

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import random
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -35,23 +36,27 @@ class Rows:
         return Diagram(self._question, {field.name: field.order for field in self._variables})
 
     @functools.cached_property
-    def _unordered(self) -> tuple[list[str], Diagram]:
-        """A diagram of the same rows in another order, often far smaller, for questions to which order is nothing."""
-        order = quick_order(self._question)
-        return order, self.diagram if order == list(self._question.domains) else Diagram(
-            self._question.reordered(order)
-        )
+    def _parts(self) -> list[tuple[Question, Diagram]]:
+        """Where order is nothing: a diagram for each group of linked variables, reordered and often far smaller."""
+        question, order = self._question, quick_order(self._question)
+        parts = (question if order == list(question.domains) else question.reordered(order)).parts()
+        return [(part, self.diagram if part is question else Diagram(part)) for part in parts]
 
     def count(self) -> int:
-        return self._unordered[1].count()
+        return math.prod(diagram.count() for _, diagram in self._parts)
 
     def draw(self, n: int, seed: int | None) -> Columns:
         """`n` different rows, drawn uniformly."""
-        (order, diagram), generator, count = self._unordered, random.Random(seed), self.count()
+        generator, count = random.Random(seed), self.count()
         ranks = dict.fromkeys(generator.sample(range(count), min(n, count)) if count < 2**62 else ())
         while len(ranks) < min(n, count):  # `random.sample` takes no range this long
             ranks[generator.randrange(count)] = None
-        columns = dict(zip(order, diagram.rows(list(ranks)), strict=True))
+        columns: dict[str, np.ndarray] = {}
+        unit = 1
+        for part, diagram in self._parts:  # a rank's digits are the ranks in each part
+            base = diagram.count()
+            columns.update(zip(part.domains, diagram.rows([rank // unit % base for rank in ranks]), strict=True))
+            unit *= base or 1
         return [columns[name] for name in self._question.domains]
 
     def by_cpsat(self, size: int, start: int) -> Iterator[Columns]:

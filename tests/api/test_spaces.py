@@ -92,6 +92,17 @@ def test_samples_are_uniform_and_repeat_by_seed():
     assert sum(t["a"] >= 50 for t in drawn) / 2000 == pytest.approx(3775 / 5050, abs=0.03)
 
 
+def test_groups_that_share_no_rule_are_counted_and_drawn_as_their_product():
+    model = Model()
+    a, c, _, b, d = (model.choose(name, range(4)) for name in ("a", "c", "free", "b", "d"))
+    model.require("first", a < b)
+    model.require("second", c + d == 3)
+    space = tilesat.space(model)
+    assert space.count() == 6 * 4 * 4
+    assert sorted(tuple(t.values()) for t in space.sample(100)) == [tuple(t.values()) for t in space]
+    assert space.where(a * a == 2 * b + 5).where(c * d == 1).sample(1) == []
+
+
 def test_counts_and_positions_pass_64_bits():
     model = Model()
     digits = [model.choose(f"d{i}", range(1000)) for i in range(9)]
