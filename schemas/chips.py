@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, TypeAdapter, ValidationInfo
 
 from tilesat.schemas.base import Count, Listed, Schema, Size
-from tilesat.schemas.dtypes import DType
+from tilesat.schemas.dtypes import DataType, DType
 from tilesat.schemas.errors import InputError
 
 MAX_CORES = 4096
@@ -81,6 +81,10 @@ class Chip(Device):
     memory: Bytes | None = None
     cube_mkn: dict[DType, CubeStep]
     rates: dict[str, Size]
+
+    def check_multiplies(self, dtype: DataType) -> None:
+        if dtype not in self.cube_mkn:
+            raise InputError(f"{self.name} does not multiply {dtype}; it takes {', '.join(self.cube_mkn)}")
 
     def rate(self, path: str) -> int:
         """The bytes per cycle on one path, which a platform file may have left out."""

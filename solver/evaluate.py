@@ -1,17 +1,18 @@
 """Exact evaluation of nodes, for one tiling or for whole columns."""
 
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from tilesat.solver.ops import CONDITIONS, Node, Op, cone, last_uses
+from tilesat.solver.ops import CONDITIONS, ON_INTEGERS, Node, Op, cone, last_uses
 
 ON_ARRAYS: dict[Op, Callable[..., Any]] = {
     Op.ADD: np.add,
     Op.MUL: np.multiply,
     Op.FLOOR_DIV: np.floor_divide,
-    Op.CEIL_DIV: lambda a, b: -(-a // b),
+    Op.CEIL_DIV: ON_INTEGERS[Op.CEIL_DIV],
     Op.MOD: lambda a, b: a - a // b * b if np.size(b) == 1 else a % b,  # numpy vectorises division by one number
     Op.MIN: np.minimum,
     Op.MAX: np.maximum,
@@ -29,6 +30,11 @@ def storage(*nodes: Node) -> np.dtype[Any]:
     """The narrowest type in which these nodes' values, and one more step on them, cannot wrap."""
     magnitude = max(node.magnitude for node in nodes)
     return np.dtype(np.int32 if magnitude < 2**30 else np.int64 if magnitude < 2**62 else object)
+
+
+def all_hold(conditions: Iterable[Any], shape: int | Sequence[int]) -> np.ndarray:
+    """Where every condition holds, as an array of this shape even if each is a constant, or there is none."""
+    return functools.reduce(np.logical_and, conditions, np.ones(shape, bool))
 
 
 class Evaluator:

@@ -15,7 +15,7 @@ from typing import Any, NoReturn, TypeAlias, Union, overload
 import sympy
 
 from tilesat.schemas.errors import InputError
-from tilesat.solver.ops import DIVISIONS, Op
+from tilesat.solver.ops import DIVISIONS, ON_INTEGERS, Op
 
 Value: TypeAlias = Union["Expr", int]
 MAX_EXPONENT = 64
@@ -163,7 +163,7 @@ def ceil_div(a: int, b: int) -> int: ...
 def ceil_div(a: Value, b: Value) -> Value: ...
 def ceil_div(a: Value, b: Value) -> Value:
     """`a / b`, rounded up."""
-    return _fold(Op.CEIL_DIV, lambda x, y: -(-x // y), (a, b))
+    return _fold(Op.CEIL_DIV, ON_INTEGERS[Op.CEIL_DIV], (a, b))
 
 
 @overload

@@ -11,9 +11,9 @@ import numpy as np
 
 from tilesat.schemas.errors import InputError
 from tilesat.solver.domain import MAX_LISTED
-from tilesat.solver.evaluate import Evaluator, storage
+from tilesat.solver.evaluate import Evaluator, all_hold, storage
 from tilesat.solver.intervals import EXACT_BELOW, Enclosure
-from tilesat.solver.ops import Node, Op, cone
+from tilesat.solver.ops import Node, Op, cone, inputs_of
 from tilesat.solver.question import Question
 
 _CACHED_CELLS = 2**17
@@ -112,7 +112,7 @@ class _ConstrainedStep:
         """Which states the bounds leave a chance of completion."""
         columns = {node: states.columns[node].astype(float) for node in self._exact}
         possible = (most for _, most in outlook({node: (column, column) for node, column in columns.items()}))
-        return functools.reduce(np.logical_and, possible, np.ones(states.count, bool))
+        return all_hold(possible, states.count)
 
 
 class _FreeStep:
@@ -132,7 +132,7 @@ Step = _ConstrainedStep | _FreeStep
 def plan(question: Question, orders: Mapping[str, Sequence[int]]) -> list[Step]:
     steps: list[Step] = []
     constraints = [part for node in question.constraints for part in _by_last_value(question, node)]
-    read = functools.reduce(int.__or__, (node.inputs for node in constraints), 0)
+    read = inputs_of(constraints)
     for variable, (name, domain) in zip(question.variables, question.domains.items(), strict=True):
         if len(domain) > MAX_LISTED:
             raise InputError(f"{name} has {len(domain)} values, and at most {MAX_LISTED} can be listed; narrow it")

@@ -1,13 +1,12 @@
 """Removes from domains the values that no solution can take, before any engine starts."""
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from tilesat.solver.domain import Domain
-from tilesat.solver.evaluate import Evaluator
+from tilesat.solver.evaluate import Evaluator, all_hold
 from tilesat.solver.intervals import Enclosure
 from tilesat.solver.ops import Node
 
@@ -41,7 +40,7 @@ def _by_bounds(variable: Node, domain: Domain, constraints: list[Node]) -> Domai
 
     def may_hold(low: np.ndarray, high: np.ndarray) -> np.ndarray:
         possible = (most for _, most in enclosure({variable: (low, high)}))
-        return functools.reduce(np.logical_and, possible, np.ones(len(low), bool))
+        return all_hold(possible, len(low))
 
     while len(domain) > MAX_GRID:
         borders = np.linspace(0, len(domain), _SLICES + 1).round()
@@ -55,8 +54,7 @@ def _by_bounds(variable: Node, domain: Domain, constraints: list[Node]) -> Domai
 
 def _by_trying_all(scope: Mapping[Node, Domain], constraints: list[Node]) -> dict[Node, Domain]:
     grid = dict(zip(scope, np.ix_(*(domain.array for domain in scope.values())), strict=True))
-    everywhere = np.ones([len(domain) for domain in scope.values()], bool)
-    holds = functools.reduce(np.logical_and, Evaluator(constraints, scope)(grid), everywhere)
+    holds = all_hold(Evaluator(constraints, scope)(grid), [len(domain) for domain in scope.values()])
     axes = set(range(len(scope)))
     return {
         variable: domain.only(np.asarray(holds.any(axis=tuple(axes - {axis}))))

@@ -1,5 +1,6 @@
 """The integer operations, and the node that applies one."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterable
@@ -84,6 +85,11 @@ def cone(roots: Iterable[Node], known: Iterable[Node] = ()) -> list[Node]:
             found.append(node)
             stack += node.args
     return sorted(found, key=operator.attrgetter("index"))
+
+
+def inputs_of(nodes: Iterable[Node]) -> int:
+    """The bits of the inputs that any of these nodes depends on."""
+    return functools.reduce(operator.or_, (node.inputs for node in nodes), 0)
 
 
 def last_uses(nodes: list[Node], kept: Iterable[Node]) -> list[list[Node]]:

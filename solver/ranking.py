@@ -1,12 +1,11 @@
 """The best points found so far, each checked by exact evaluation."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tilesat.solver.evaluate import Evaluator
+from tilesat.solver.evaluate import Evaluator, all_hold
 from tilesat.solver.question import Point, Question
 
 
@@ -33,7 +32,7 @@ class Ranking:
         question = self._question
         values = self._evaluate(dict(zip(question.variables, columns, strict=True)))
         keys, checks = values[: len(question.keys)], values[len(question.keys) :]
-        holds = functools.reduce(np.logical_and, checks, np.ones(count, bool))
+        holds = all_hold(checks, count)
         ranks: list[Any] = [np.broadcast_to(key, count) for key in keys] + list(columns)
         kept = np.flatnonzero(holds)
         if ranks and self.threshold:

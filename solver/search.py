@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilesat.solver.intervals import EXACT_BELOW, Enclosure, widen
+from tilesat.solver.ops import inputs_of
 from tilesat.solver.question import Question
 from tilesat.solver.ranking import Ranking
 
@@ -32,7 +33,7 @@ class Search:
         self._size = len(self._domains)
         roots = [*question.keys, *question.constraints]
         self._enclosure = Enclosure(roots, question.variables)
-        read = functools.reduce(int.__or__, (root.inputs for root in roots), 0)
+        read = inputs_of(roots)
         last = [
             len(domain) - 1 if ranking.top > 1 or variable.inputs & read else 0
             for variable, domain in zip(question.variables, self._domains, strict=True)

@@ -4,14 +4,13 @@ Each variable's values fall into classes, about one per doubling. For every two 
 shortlist keeps the cheapest point found there, and breeds further points from those that it keeps.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from tilesat.solver.evaluate import Evaluator
+from tilesat.solver.evaluate import Evaluator, all_hold
 from tilesat.solver.question import Point, Question
 
 CHEAPEST = 256  # these are kept as well, so that a small space is listed whole
@@ -40,7 +39,7 @@ class _Shortlist:
     def offer(self, positions: np.ndarray) -> None:
         count, keys = positions.shape[1], len(self._question.keys[:1])
         results = self._evaluate(dict(zip(self._question.variables, self.values(positions), strict=True)))
-        holds = functools.reduce(np.logical_and, results[keys:], np.ones(count, bool))
+        holds = all_hold(results[keys:], count)
         costs = np.broadcast_to(results[0] if keys else 0, count).astype(float)
         points = np.concatenate([self._kept, positions[:, holds]], axis=1)
         costs = np.concatenate([self._costs, costs[holds]])

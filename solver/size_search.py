@@ -10,7 +10,7 @@ import functools
 
 import numpy as np
 
-from tilesat.solver.evaluate import Evaluator
+from tilesat.solver.evaluate import Evaluator, all_hold
 from tilesat.solver.graph import Graph
 from tilesat.solver.intervals import Enclosure
 from tilesat.solver.ops import Node, Op, cone
@@ -80,10 +80,10 @@ def sweep(question: Question, clock: Clock) -> Best:
         firsts = np.arange(start, min(start + _BLOCK * _BLOCKS_AT_ONCE, len(domain)), _BLOCK)
         ends = np.minimum(firsts + _BLOCK, len(domain))
         bounds = enclose({variable: (domain.at(firsts.astype(float)), domain.at(ends - 1.0))})
-        is_open = functools.reduce(np.logical_and, (most for _, most in bounds), np.ones(len(firsts), bool))
+        is_open = all_hold((most for _, most in bounds), len(firsts))
         for first, end in zip(firsts[is_open], ends[is_open], strict=True):
             values = domain.at(np.arange(first, end))
-            holds = functools.reduce(np.logical_and, evaluate({variable: values}), np.ones(len(values), bool))
+            holds = all_hold(evaluate({variable: values}), len(values))
             if holds.any():
                 return Best([(int(values[holds.argmax()]),)], True, None)
         if clock.left <= 0 and ends[-1] < len(domain):

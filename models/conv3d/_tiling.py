@@ -59,8 +59,7 @@ class Gemm:
 
 def usable_part(chip: Chip, p: Conv3dProblem) -> Chip:
     """The chip with only the cores that the problem may use."""
-    if p.dtype not in chip.cube_mkn:
-        raise InputError(f"{chip.name} does not multiply {p.dtype}; it takes {', '.join(chip.cube_mkn)}")
+    chip.check_multiplies(p.dtype)
     if p.core_num and p.core_num > chip.cube_cores:
         raise InputError(f"core_num is {p.core_num}, but {chip.name} has {chip.cube_cores} cores: choose another chip")
     return chip.model_copy(update={"cube_cores": p.core_num or chip.cube_cores})

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from tilesat.schemas.chips import Chip
-from tilesat.schemas.errors import InputError
 from tilesat.schemas.matmul import MatmulProblem
 from tilesat.solver.domain import multiples
 from tilesat.solver.expr import Expr, Value, align_up, ceil_div, minimum, select
@@ -66,8 +65,7 @@ def k_alignment(p: MatmulProblem, c0: int) -> int:
 
 
 def choose_tiling(model: Model, p: MatmulProblem, chip: Chip) -> Tiling:
-    if p.dtype not in chip.cube_mkn:
-        raise InputError(f"{chip.name} does not multiply {p.dtype}; it takes {', '.join(chip.cube_mkn)}")
+    chip.check_multiplies(p.dtype)
     c0 = chip.cube_mkn[p.dtype].k
     k_unit = k_alignment(p, c0)
     for size in ("m", "n", "k", "batch"):
