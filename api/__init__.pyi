@@ -40,11 +40,11 @@ from .models.matmul.bank import write_bank as write_bank
 from .schemas.base import Schema as Schema
 from .schemas.base import Size as Size
 from .schemas.chips import Chip as Chip
-from .schemas.chips import Memory as Memory
 from .schemas.dtypes import DataType as DataType
 from .schemas.dtypes import DType as DType
 from .schemas.errors import InputError as InputError
 from .schemas.errors import LimitError as LimitError
+from .schemas.terms import Memory as Memory
 from .solver import DEFAULT_SECONDS as DEFAULT_SECONDS
 from .solver import DEFAULT_TABLE_SECONDS as DEFAULT_TABLE_SECONDS
 from .solver.expr.expression import Expr as Expr

@@ -9,20 +9,18 @@ from pydantic import BaseModel
 
 from tilesat.cli.progress import clear_progress
 from tilesat.schemas.results import (
-    VERDICTS,
     Alternative,
     Baseline,
     Cost,
     Solution,
     SolveResult,
-    Status,
     Subject,
     TableVerdict,
-    Tiling,
     Usage,
     Verdict,
     Violation,
 )
+from tilesat.schemas.terms import VERDICTS, Status, Tiling
 
 _BAR_WIDTH = 20
 _MOST_COLUMNS = 6

@@ -1,47 +1,21 @@
 """The base of every schema that users fill in, and the ways in which they type values."""
 
-import functools
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from decimal import Decimal
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from tilesat.schemas.errors import InputError, unknown_name
+from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold as fold
+from tilesat.schemas.names import resolve_keys as resolve_keys
+from tilesat.schemas.names import resolve_name
 
 MAX_SIZE = 2**31 - 1
 
-T = TypeVar("T")
 _SCIENTIFIC = re.compile(r"\s*[+-]?[0-9](?:[.,](?P<decimals>[0-9]{1,30}))?[eE]\+?(?P<exponent>[0-9]{1,3})\s*")
-
-
-@functools.lru_cache(maxsize=2**12)  # every row of a table spells the same names
-def fold(name: str) -> str:
-    """The spelling under which names that differ only in case or punctuation are equal."""
-    return re.sub(r"[\s_-]", "", name).casefold()
-
-
-def resolve_name(what: str, name: object, known: Collection[str]) -> str:
-    """The known name that `name` spells."""
-    if name in known:
-        return str(name)
-    matches = [choice for choice in known if fold(choice) == fold(str(name))]
-    if len(matches) != 1:
-        raise unknown_name(what, str(name), known)
-    return matches[0]
-
-
-def resolve_keys(what: str, given: Mapping[str, T], known: Collection[str]) -> dict[str, T]:
-    """`given` under the known spelling of each key."""
-    resolved: dict[str, T] = {}
-    for key, value in given.items():
-        name = resolve_name(what, key, known)
-        if name in resolved:
-            raise InputError(f"{what} {name!r} is given twice")
-        resolved[name] = value
-    return resolved
 
 
 def split_list(value: Any) -> Any:
@@ -71,6 +45,8 @@ Listed = BeforeValidator(split_list)  # annotates a list that may be typed as `1
 Whole = BeforeValidator(_read_whole)  # annotates an integer
 Size = Annotated[int, Field(ge=1, le=MAX_SIZE), Whole]
 Count = Annotated[int, Field(ge=0, le=MAX_SIZE), Whole]
+INTEGER = TypeAdapter[int](Annotated[int, Whole], config=ConfigDict(defer_build=True))
+BOOLEAN = TypeAdapter(bool, config=ConfigDict(defer_build=True))
 
 
 class Schema(BaseModel):

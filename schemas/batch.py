@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 from pydantic import Field
 
-from tilesat.schemas.results import Result, SolveResult, Status
+from tilesat.schemas.results import Result, SolveResult
+from tilesat.schemas.terms import Status
 
 FORMAT = "tilesat-batch/1"
 

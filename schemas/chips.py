@@ -1,12 +1,14 @@
 """The figures of a chip that models read."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, TypeAdapter, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, GetPydanticSchema, TypeAdapter, ValidationInfo
 
-from tilesat.schemas.base import Count, Listed, Schema, Size, fold
+from tilesat.schemas.base import Count, Listed, Schema, Size
 from tilesat.schemas.dtypes import DataType, DType
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold
+from tilesat.schemas.terms import Memory
 
 MAX_CORES = 4096
 RATES = (
@@ -14,24 +16,6 @@ RATES = (
     *("l0_c_to_ub", "ub_to_l2", "ub_to_ddr", "ub_to_l1"),
 )
 OLD_910B = "Ascend910B-gen1"  # the vendor calls it Ascend910B, which is also its name for the A2 family
-
-
-class Memory(int):
-    """A capacity in bytes that knows its memory's name."""
-
-    name: str
-
-    def __new__(cls, name: str, capacity: int) -> Self:
-        memory = super().__new__(cls, capacity)
-        memory.name = name
-        return memory
-
-    def __getnewargs__(self) -> tuple[str, int]:  # type: ignore[override]
-        return self.name, int(self)
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
-        return handler(Annotated[Bytes, AfterValidator(_named)])
 
 
 def _named(capacity: int, info: ValidationInfo) -> Memory:
@@ -48,6 +32,7 @@ def _read_bytes(value: Any) -> Any:
 
 
 Bytes = Annotated[int, Field(ge=0, le=2**48), BeforeValidator(_read_bytes, json_schema_input_type=int | str)]
+Capacity = Annotated[Memory, GetPydanticSchema(lambda _, handler: handler(Annotated[Bytes, AfterValidator(_named)]))]
 
 
 class Device(Schema):
@@ -75,13 +60,13 @@ class Chip(Device):
     vector_cores: Annotated[int, Field(ge=0, le=MAX_CORES)]
     split_cores: bool  # whether the Cube and Vector units are cores of their own
     fixpipe: bool  # whether results can leave L0C without passing through UB
-    l0a: Memory
-    l0b: Memory
-    l0c: Memory
-    l1: Memory
-    ub: Memory
+    l0a: Capacity
+    l0b: Capacity
+    l0c: Capacity
+    l1: Capacity
+    ub: Capacity
     ub_block: Size  # the unit of alignment in UB
-    bt: Memory  # the bias table
+    bt: Capacity  # the bias table
     fb: Annotated[tuple[Bytes, Bytes, Bytes, Bytes], Listed]  # FixPipe's buffers
     l2: Bytes
     memory: Bytes | None = None  # global memory
@@ -122,7 +107,7 @@ class GpuLimits(Device):
     blocks_per_sm: Size
     threads_per_block: Size
     registers: Size  # of an SM, all of which one block may take
-    smem: Memory  # the most shared memory of one block
+    smem: Capacity  # the most shared memory of one block
     smem_per_sm: Bytes
     smem_reserved: Bytes  # by the driver, in each block
     smem_unit: Size  # of allocation

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from tilesat.schemas.results import Result, Subject, Tiling, Verdict
+from tilesat.schemas.results import Result, Subject, Verdict
+from tilesat.schemas.terms import Tiling
 
 Evidence = Literal["proved", "sampled"]
 ProofStatus = Literal["proved", "fails", "not judged", "sampled"]

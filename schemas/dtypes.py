@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, WithJsonSchema
 
-from tilesat.schemas.base import fold
 from tilesat.schemas.errors import unknown_name
+from tilesat.schemas.names import fold
 
 
 class DataType(StrEnum):

@@ -3,7 +3,8 @@
 from pydantic import Field
 
 from tilesat.schemas.problems.blocks import Reported
-from tilesat.schemas.results import Result, Solution, SolveResult, Subject, Tiling, Violation
+from tilesat.schemas.results import Result, Solution, SolveResult, Subject, Violation
+from tilesat.schemas.terms import Tiling
 
 
 class MaximalResult(Subject):

@@ -1,42 +1,11 @@
 """The answers: what `solve` and `verify` return, and what `--json` prints."""
 
-from collections.abc import Collection
-from enum import StrEnum
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-FieldValue = bool | int | float | str
-Tiling = dict[str, FieldValue]
-Variant = dict[str, FieldValue]  # the values that settle a problem with alternatives, such as its kind of kernel
-VERDICTS = {True: "legal", False: "illegal", None: "not judged"}
-
-
-class RuleKind(StrEnum):
-    HARDWARE = "hardware"
-    KERNEL = "kernel"
-    CONVENTION = "convention"
-    COVERAGE = "coverage"  # what the model can judge
-
-
-def legality(broken: Collection[RuleKind]) -> bool | None:
-    """The verdict on a tiling that breaks rules of these kinds. None is "not judged"."""
-    if RuleKind.HARDWARE in broken or RuleKind.KERNEL in broken:
-        return False
-    return None if RuleKind.COVERAGE in broken else True
-
-
-class Status(StrEnum):
-    OPTIMAL = "optimal"
-    FEASIBLE = "feasible"
-    INFEASIBLE = "infeasible"
-    UNKNOWN = "unknown"
-
-    @classmethod
-    def of(cls, is_proved: bool, is_found: bool) -> "Status":
-        if is_proved:
-            return cls.OPTIMAL if is_found else cls.INFEASIBLE
-        return cls.FEASIBLE if is_found else cls.UNKNOWN
+from tilesat.schemas.terms import RuleKind, Tiling, Variant
+from tilesat.schemas.terms import Status as Status
 
 
 class Result(BaseModel):

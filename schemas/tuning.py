@@ -1,6 +1,7 @@
 """What `tune` proposes, and what it has measured."""
 
-from tilesat.schemas.results import Result, Subject, Tiling, Variant
+from tilesat.schemas.results import Result, Subject
+from tilesat.schemas.terms import Tiling, Variant
 
 
 class Trial(Result):

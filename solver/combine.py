@@ -3,8 +3,8 @@
 import copy
 from dataclasses import replace
 
-from tilesat.schemas.chips import Memory
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.terms import Memory
 from tilesat.solver.expr.expression import Expr, Value, term
 from tilesat.solver.model import Model
 

@@ -6,15 +6,14 @@ import operator
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Annotated, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter, ValidationError
 
-from tilesat.schemas.base import Whole, resolve_name
 from tilesat.schemas.errors import InputError, unknown_name
-from tilesat.schemas.results import FieldValue
+from tilesat.schemas.names import resolve_name
+from tilesat.schemas.terms import FieldValue
 from tilesat.solver.expr.expression import Choice, Expr, Number
 from tilesat.solver.expr.tree import symbol
 
@@ -106,7 +105,6 @@ def powers_of_two(least: int, most: int) -> list[int]:
 
 
 MAX_GIVEN = 2**63 - 1
-_INTEGER, _BOOLEAN = TypeAdapter[int](Annotated[int, Whole]), TypeAdapter(bool)
 
 
 @dataclass(frozen=True)
@@ -163,7 +161,7 @@ class Field:
             return self._position(value)
         try:
             code = value if type(value) is int and not self.is_flag else self._read(value)
-        except ValidationError:
+        except ValueError:
             expected = "true or false" if self.is_flag else "a whole number"
             raise InputError(f"{self.name} must be {expected}, not {str(value)[:60]!r}") from None
         if abs(code) > MAX_GIVEN:
@@ -181,10 +179,12 @@ class Field:
         return words.index(resolve_name(f"value of {self.name}", str(value), words))
 
     def _read(self, value: Any) -> int:
+        from tilesat.schemas.base import BOOLEAN, INTEGER
+
         plain = value.item() if hasattr(value, "item") and not hasattr(value, "__len__") else value  # a numpy scalar
         if self.is_flag or str(plain).lower() in ("true", "false"):
-            return int(_BOOLEAN.validate_python(plain))
-        return _INTEGER.validate_python(plain)
+            return int(BOOLEAN.validate_python(plain))
+        return INTEGER.validate_python(plain)
 
     def decode(self, code: int) -> FieldValue:
         return self.labels[code] if self.labels else int(code)

@@ -6,10 +6,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tilesat.schemas.base import resolve_name
-from tilesat.schemas.chips import Memory
 from tilesat.schemas.errors import InputError, unknown_name
-from tilesat.schemas.results import RuleKind
+from tilesat.schemas.names import resolve_name
+from tilesat.schemas.terms import Memory, RuleKind
 from tilesat.solver.expr.expression import (
     Expr,
     Number,

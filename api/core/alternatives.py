@@ -9,7 +9,8 @@ from tilesat.core.limits import new_clock
 from tilesat.core.operator import Instance
 from tilesat.core.space import Space
 from tilesat.schemas.errors import InputError
-from tilesat.schemas.results import Alternative, RuleKind, Solution, SolveResult, Status, Variant
+from tilesat.schemas.results import Alternative, Solution, SolveResult
+from tilesat.schemas.terms import RuleKind, Status, Variant
 from tilesat.solver.engines.best import Clock, Engine
 
 _LEAST_SECONDS = 0.05

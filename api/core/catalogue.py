@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from importlib import resources
 from typing import Any, Generic, TypeVar
 
-from tilesat.schemas.base import fold, resolve_name
 from tilesat.schemas.chips import Chip, Device, Gpu, GpuLimits
+from tilesat.schemas.names import fold, resolve_name
 
 D = TypeVar("D", bound=Device)
 Entries = dict[str, dict[str, Any]]

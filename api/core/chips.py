@@ -12,9 +12,9 @@ from pydantic_core import to_jsonable_python
 from tilesat.core.catalogue import ASCEND, CATALOGUES, Catalogue, stand_ins
 from tilesat.core.io.files import StrPath
 from tilesat.core.platform import read_platform
-from tilesat.schemas.base import fold, resolve_keys
 from tilesat.schemas.chips import OLD_910B, RATES, Chip, Device, stock_name
 from tilesat.schemas.errors import InputError, unknown_name
+from tilesat.schemas.names import fold, resolve_keys
 
 ChipChoice = Device | StrPath
 _MAX_NAME = 4096

@@ -11,8 +11,8 @@ from tilesat.core import registry
 from tilesat.core.loading import OperatorChoice, instantiate, operator, operators
 from tilesat.core.operator import Operator
 from tilesat.core.rows import MICROSECONDS
-from tilesat.schemas.base import resolve_name
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import resolve_name
 from tilesat.solver.fields import Field as TilingField
 
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"

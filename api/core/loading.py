@@ -16,9 +16,10 @@ from tilesat.core.chips import ChipChoice, find_chip
 from tilesat.core.io.files import StrPath, note_input
 from tilesat.core.on_chip import for_chip
 from tilesat.core.operator import Instance, Operator
-from tilesat.schemas.base import Schema, fold, resolve_name
+from tilesat.schemas.base import Schema
 from tilesat.schemas.calibration import Calibration
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold, resolve_name
 from tilesat.solver.model import Model
 
 OperatorChoice = Operator | StrPath | Callable[..., Any]

@@ -15,8 +15,8 @@ from typing import IO, Any
 
 from tilesat.core.children import child
 from tilesat.core.rows import MICROSECONDS, read_time
-from tilesat.schemas.base import resolve_name
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import resolve_name
 
 Measure = Callable[[dict[str, Any]], float | None]
 MAX_SECONDS = 10**6

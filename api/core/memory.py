@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 
 from tilesat.core.space_base import SpaceBase
-from tilesat.schemas.base import resolve_name
 from tilesat.schemas.errors import InputError, LimitError
 from tilesat.schemas.kernel_results import MaximalResult, MemoryLayout, OffsetsResult, PlacedBuffer
+from tilesat.schemas.names import resolve_name
 from tilesat.schemas.results import Verdict
 from tilesat.solver.engines.best import Clock
 from tilesat.solver.expr.expression import Expr

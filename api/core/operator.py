@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tilesat.core.catalogue import ASCEND, Catalogue
 from tilesat.schemas.base import Schema
 from tilesat.schemas.dtypes import DataType
-from tilesat.schemas.results import Solution, Variant
+from tilesat.schemas.results import Solution
 from tilesat.schemas.rows import Row
+from tilesat.schemas.terms import Variant
 from tilesat.solver.model import Model, Rule
 
 if TYPE_CHECKING:

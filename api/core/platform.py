@@ -5,9 +5,9 @@ import re
 from typing import Any
 
 from tilesat.core.io.files import MIB, StrPath, read_text
-from tilesat.schemas.base import resolve_name
 from tilesat.schemas.chips import Chip, from_first_release
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import resolve_name
 
 _REQUIRED = {
     "name": ("version", "SoC_version"),

@@ -11,9 +11,9 @@ from typing import Any
 from tilesat.core.io.read import PlacedCells
 from tilesat.core.loading import instantiate
 from tilesat.core.operator import Instance, Operator
-from tilesat.schemas.base import fold
 from tilesat.schemas.batch import BatchRow
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold
 from tilesat.schemas.results import Verdict
 from tilesat.schemas.rows import REMARKS, Row
 

@@ -7,17 +7,20 @@ a narrowed search also looks beyond them, and takes in what it finds there.
 import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from tilesat.schemas.errors import LimitError
-from tilesat.schemas.results import RuleKind, Violation
+from tilesat.schemas.terms import RuleKind
 from tilesat.solver.engines.best import Best, Clock, Engine, optimize
 from tilesat.solver.expr.expression import Value
 from tilesat.solver.fields import Domain
 from tilesat.solver.model import Model, Rule
 from tilesat.solver.program import Program
-from tilesat.solver.queries import conflict, widen
+from tilesat.solver.queries import widen
 from tilesat.solver.queries.evaluation import Evaluation
+
+if TYPE_CHECKING:
+    from tilesat.schemas.results import Violation
 
 _UNPROVED = "The proof covers the usual values of the other fields. A short search beyond them found nothing cheaper."
 
@@ -110,8 +113,10 @@ class Scope:
             return None
         return Evaluation(self.model, program.codes(points[0])).broken(limits)
 
-    def explain(self, clock: Clock, engine: Engine) -> tuple[list[Rule], list[Violation]]:
+    def explain(self, clock: Clock, engine: Engine) -> tuple[list[Rule], list["Violation"]]:
         """For an empty scope: rules that conflict, and how close a tiling comes."""
+        from tilesat.solver.queries import conflict
+
         gates = [rule for rule in self.rules if rule.gate]
         model = widen.opened(widen.stretched(self.whole, self.fixed), self.whole.free & self.fixed.keys())
         rules = self.binding()

@@ -1,4 +1,9 @@
-"""`Space`: the tilings of one problem, and every question that can be asked of them."""
+"""`Space`: the tilings of one problem, and every question that can be asked of them.
+
+Each question imports what answers it. Counting and listing thus load no pydantic, which takes longer than most do.
+"""
+
+from __future__ import annotations
 
 import dataclasses
 import functools
@@ -8,26 +13,11 @@ from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 import numpy as np
 
-from tilesat.core import verdict
-from tilesat.core.io.files import StrPath
 from tilesat.core.limits import check_range, new_clock
-from tilesat.core.on_chip import check_has_cost
-from tilesat.core.operator import DeadEnd, Operator
-from tilesat.core.scope import listed_bounds
 from tilesat.core.space_base import SpaceBase
-from tilesat.schemas.base import resolve_name
 from tilesat.schemas.errors import InputError
-from tilesat.schemas.results import (
-    Baseline,
-    RuleKind,
-    Solution,
-    SolveResult,
-    Status,
-    Tiling,
-    Variant,
-    Verdict,
-    Violation,
-)
+from tilesat.schemas.names import resolve_name
+from tilesat.schemas.terms import RuleKind, Tiling, Variant
 from tilesat.solver import DEFAULT_SECONDS, progress
 from tilesat.solver.engines.best import Clock, Engine, optimize
 from tilesat.solver.engines.diagram import within
@@ -39,8 +29,11 @@ from tilesat.solver.program import Program
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from tilesat.core.io.files import StrPath
+    from tilesat.core.operator import Operator
     from tilesat.core.verdict_table import Verdicts
     from tilesat.schemas.kernel_results import MaximalResult, OffsetsResult
+    from tilesat.schemas.results import Solution, SolveResult, Verdict
     from tilesat.solver.engines.cpsat_export import CpSatModel
 
 ListingEngine = Literal["diagram", "cp-sat"]
@@ -81,7 +74,7 @@ class Space(SpaceBase):
         return self._narrowed(Rule(f"where {condition}", holds, RuleKind.CONVENTION))
 
     @functools.cached_property
-    def alternatives(self) -> list[tuple[Variant, "Space"]]:
+    def alternatives(self) -> list[tuple[Variant, Space]]:
         """For a problem that leaves a choice open, as `kernel=any` does: each way to settle it, and its space."""
         return []
 
@@ -107,7 +100,7 @@ class Space(SpaceBase):
         """`n` different tilings, drawn uniformly; all of them if there are fewer."""
         return self._rows.tilings(self._draw(n, seed, time_limit))
 
-    def sample_batch(self, n: int, seed: int | None = None, *, time_limit: float = math.inf) -> "pa.RecordBatch":
+    def sample_batch(self, n: int, seed: int | None = None, *, time_limit: float = math.inf) -> pa.RecordBatch:
         """The same tilings as `sample`, as columns."""
         return self._rows.batch(self._draw(n, seed, time_limit))
 
@@ -117,13 +110,13 @@ class Space(SpaceBase):
             return self._rows.draw(n, seed)
 
     @property
-    def schema(self) -> "pa.Schema":
+    def schema(self) -> pa.Schema:
         """The columns of `batches`."""
         return self._rows.schema
 
     def batches(
         self, size: int = BATCH_ROWS, *, start: int = 0, limit: int | None = None, engine: ListingEngine = "diagram"
-    ) -> Iterator["pa.RecordBatch"]:
+    ) -> Iterator[pa.RecordBatch]:
         """At most `limit` tilings from position `start` on, at most `size` at a time, one column per field.
 
         The diagram lists in the order of the variables. CP-SAT, its slow cross-check, lists in no set order.
@@ -165,12 +158,15 @@ class Space(SpaceBase):
 
         With `baseline`, the result also holds the operator's baseline tiling, if it has one.
         """
+        from tilesat.core.on_chip import check_has_cost
+        from tilesat.core.solving import with_baseline
+
         check_has_cost(self.instance)
         check_range("top", top, 1, MAX_TOP)
         clock = new_clock(time_limit)
         result = self._solve(top, clock, engine)
         if baseline and result.solutions and (named := self.baseline_tiling(clock)):
-            return _with_baseline(result, *named)
+            return with_baseline(result, *named)
         return result
 
     def baseline_tiling(self, clock: Clock) -> tuple[str, Solution] | None:
@@ -191,42 +187,15 @@ class Space(SpaceBase):
         return self._search(top, clock, engine, explains=True)
 
     def _search(self, top: int, clock: Clock, engine: Engine, *, explains: bool) -> SolveResult:
-        """Solves this one model. If nothing is legal, it `explains` which rules conflict."""
-        chosen: Any = resolve_name("engine", engine, get_args(Engine))
-        scope, program, best, notes = self._own_scope().solve(top, clock, chosen)
-        status = Status.of(best.proved, bool(best.points))
-        subject = self.subject()
-        subject["notes"] += [*notes, *self._omitted_rules(), *listed_bounds(self.model, self._fixed)]
-        conflict: list[Rule] = []
-        reasons: list[Violation] = []
-        if status is Status.INFEASIBLE and explains:
-            conflict, reasons = scope.explain(clock, chosen)
-            if clock.left <= 0:
-                subject["notes"].append("The time ran out, so the conflict may name more rules than it needs.")
-            if any(rule.kind == RuleKind.COVERAGE for rule in conflict):
-                status = Status.UNKNOWN
-            elif remedies := self.operator.remedies:
-                subject["notes"] += remedies(DeadEnd(self.instance, self.rules, scope.rules, conflict, clock))
-        return SolveResult(
-            **subject,
-            status=status,
-            lower_bound=best.bound,
-            solutions=[self.evaluate(program.codes(point), scope.model).solution() for point in best.points],
-            conflict=[rule.name for rule in conflict],
-            reasons=reasons,
-            seconds=clock.elapsed,
-        )
+        from tilesat.core.solving import search
 
-    def _omitted_rules(self) -> list[str]:
-        dropped = self._searched.rule_sets[self.rules][1]
-        omitted = ", ".join(rule.name for rule in self._searched.rules("legal") if rule.name in dropped)
-        return [f"Rule set {self.rules} omits {omitted}: verify these tilings before use."] if omitted else []
+        return search(self, self._own_scope(), top, clock, engine, explains=explains)
 
     def verify(self, tiling: Mapping[str, Any], *, time_limit: float = DEFAULT_SECONDS, repair: bool = True) -> Verdict:
         """Checks every hardware and kernel rule, whatever the rule set. Missing fields are solved for."""
         return self.verify_codes(self.codes(tiling), time_limit=time_limit, repair=repair)
 
-    def verify_table(self, table: Any) -> "Verdicts":
+    def verify_table(self, table: Any) -> Verdicts:
         """Verifies every row of an Arrow table, a data frame, a list of tilings or a mapping from fields to columns."""
         from tilesat.core.verdict_table import verify_table
 
@@ -236,14 +205,18 @@ class Space(SpaceBase):
         self, given: dict[str, int], *, time_limit: float = DEFAULT_SECONDS, repair: bool = True
     ) -> Verdict:
         """Verifies a tiling that `codes` has read."""
-        return verdict.verdict(self, given, new_clock(time_limit), repair)
+        from tilesat.core.verdict import verdict
+
+        return verdict(self, given, new_clock(time_limit), repair)
 
     def repair(self, tiling: Mapping[str, Any], *, time_limit: float = DEFAULT_SECONDS) -> Solution | None:
         """The nearest legal tiling, or None if there is none.
 
         It changes the fewest of the given fields, then by the least sum of relative changes, and then costs least.
         """
-        return verdict.repaired(self, self.codes(tiling), new_clock(time_limit))
+        from tilesat.core.verdict import repaired
+
+        return repaired(self, self.codes(tiling), new_clock(time_limit))
 
     def emit(self, name: str, solutions: Sequence[Solution]) -> str:
         """The solutions as text to paste, such as `cpp`. `describe` lists the forms of each operator."""
@@ -259,14 +232,14 @@ class Space(SpaceBase):
 
         return checker(self.settled(), lambda tiling: self.verify(tiling, repair=False).legal is True)
 
-    def cp_model(self) -> "CpSatModel":
+    def cp_model(self) -> CpSatModel:
         """The space as an OR-Tools `CpModel`, with a named variable for each field. Add your own constraints to it."""
         from tilesat.solver.engines.cpsat_export import export
 
         scope = self.settled().scope
         return export(scope.model, scope.program(scope.model.objectives))
 
-    def maximal(self, top: int = MAX_TOP, *, grow: Sequence[str] | None = None) -> "MaximalResult":
+    def maximal(self, top: int = MAX_TOP, *, grow: Sequence[str] | None = None) -> MaximalResult:
         """The tilings in which no numeric field, or none of `grow`, can grow while the others stay. Cheapest first."""
         from tilesat.core.memory import maximal
 
@@ -275,19 +248,10 @@ class Space(SpaceBase):
 
     def offsets(
         self, tiling: Mapping[str, Any], *, align: int = 32, time_limit: float = DEFAULT_SECONDS
-    ) -> "OffsetsResult":
+    ) -> OffsetsResult:
         """An address for each buffer, with the least peak. Buffers that are never alive together share space."""
         from tilesat.core.memory import offsets
 
         check_range("align", align, 1, 2**20)
         clock = new_clock(time_limit)
         return offsets(self, self.verify(tiling, time_limit=time_limit, repair=False), align, clock)
-
-
-def _with_baseline(result: SolveResult, name: str, baseline: Solution) -> SolveResult:
-    """The result with the baseline beside its best tiling."""
-    ours, theirs = (solution.cost.cycles if solution.cost else 0 for solution in (result.solutions[0], baseline))
-    gain = theirs / max(ours, 1) - 1
-    is_within = result.cost_error is None or abs(gain) <= result.cost_error
-    compared = Baseline(name=name, solution=baseline, gain=gain, within_error=is_within)
-    return result.model_copy(update={"baseline": compared})

@@ -7,14 +7,13 @@ import abc
 import copy
 import functools
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from tilesat.core.limits import new_clock
-from tilesat.core.operator import Instance
 from tilesat.core.scope import Scope
-from tilesat.schemas.base import resolve_keys, resolve_name
 from tilesat.schemas.errors import InputError
-from tilesat.schemas.results import Tiling, Variant, Verdict
+from tilesat.schemas.names import resolve_keys, resolve_name
+from tilesat.schemas.terms import Tiling, Variant
 from tilesat.solver import DEFAULT_SECONDS, progress
 from tilesat.solver.expr.expression import Value
 from tilesat.solver.model import Model, Rule
@@ -23,27 +22,38 @@ from tilesat.solver.queries.evaluation import Evaluation
 from tilesat.solver.queries.listing import Rows
 from tilesat.solver.queries.widen import stretched
 
+if TYPE_CHECKING:
+    from tilesat.core.operator import Instance
+    from tilesat.schemas.results import Verdict
+
 
 class SpaceBase(abc.ABC):
     """A model, a rule set, and the rules that `fix` and `where` have added, which are the `narrowing`."""
 
     is_judged_by_model = True  # false where only an outside program, such as a compiler, can confirm a tiling
 
-    def __init__(self, source: Model | Instance, rules: str = "default") -> None:
-        self.instance = source if isinstance(source, Instance) else Instance.of(source)
-        self.model = self.instance.model
+    def __init__(self, source: "Model | Instance", rules: str = "default") -> None:
+        self._source = source
+        self.model = source if isinstance(source, Model) else source.model
         self.rules = resolve_name("rule set", rules, self.model.rule_sets)
         self.narrowing: tuple[Rule, ...] = ()
         self._fixed: dict[str, int] = {}
-        self._searched = self.instance.searched_model(self.rules)
+        self._searched = source if isinstance(source, Model) else source.searched_model(self.rules)
+
+    @functools.cached_property
+    def instance(self) -> "Instance":
+        """The operator, the problem and the chip. A bare model is counted and listed without them."""
+        from tilesat.core.operator import Instance
+
+        return Instance.of(self._source) if isinstance(self._source, Model) else self._source
 
     @abc.abstractmethod
     def verify_codes(
         self, given: dict[str, int], *, time_limit: float = DEFAULT_SECONDS, repair: bool = True
-    ) -> Verdict:
+    ) -> "Verdict":
         """Verifies a tiling that `codes` has read."""
 
-    def verify_each(self, tilings: Sequence[dict[str, int]], time_limit: float) -> Iterator[Verdict]:
+    def verify_each(self, tilings: Sequence[dict[str, int]], time_limit: float) -> Iterator["Verdict"]:
         """Verifies tilings that `codes` has read, and repairs none."""
         for codes in tilings:
             with progress.listening(None):

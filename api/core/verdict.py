@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from tilesat.core.scope import listed_bounds
 from tilesat.core.space_base import SpaceBase
 from tilesat.schemas.errors import InputError, LimitError
-from tilesat.schemas.results import RuleKind, Solution, Verdict, legality
+from tilesat.schemas.results import Solution, Verdict
+from tilesat.schemas.terms import RuleKind, legality
 from tilesat.solver.engines.best import Clock
 from tilesat.solver.fields import Domain
 from tilesat.solver.model import Rule

@@ -14,10 +14,11 @@ from tilesat.core.io.sheets import BLOCK_ROWS, with_index, without_row_labels
 from tilesat.core.io.write import write_table
 from tilesat.core.rows import is_remark
 from tilesat.core.space_base import SpaceBase
-from tilesat.schemas.base import fold, resolve_keys
 from tilesat.schemas.errors import InputError, at_place
-from tilesat.schemas.results import RowVerdict, RuleKind, TableVerdict, Verdict, legality
+from tilesat.schemas.names import fold, resolve_keys
+from tilesat.schemas.results import RowVerdict, TableVerdict, Verdict
 from tilesat.schemas.rows import Row
+from tilesat.schemas.terms import RuleKind, legality
 from tilesat.solver import DEFAULT_SECONDS, progress
 from tilesat.solver.fields import Field
 from tilesat.solver.model import Rule

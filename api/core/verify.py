@@ -17,8 +17,8 @@ from tilesat.core.request import Chips, Request
 from tilesat.core.rows import RowReader
 from tilesat.core.space import Space
 from tilesat.core.verdict_table import Verdicts, verify_rows, verify_table, without_remarks
-from tilesat.schemas.base import fold
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold
 from tilesat.schemas.rows import Row
 from tilesat.solver import DEFAULT_SECONDS
 

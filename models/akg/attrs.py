@@ -9,8 +9,8 @@ from tilesat.core.operator import Instance
 from tilesat.models.akg.conv_tile import normalise, read_conv_tile, tile_fields
 from tilesat.models.akg.dim import read_dim, write_dim
 from tilesat.models.akg.repository import unwrap
-from tilesat.schemas.base import fold, resolve_keys
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold, resolve_keys
 from tilesat.schemas.problems.akg import BINDINGS, TILING_KEYS, AkgMatmulProblem, ConvProblem, as_numbers
 
 _TYPO_LIKENESS = 0.8

@@ -16,7 +16,8 @@ from tilesat.models.akg.dim import write_dim
 from tilesat.models.akg.repository import Entry, Flags, Repository
 from tilesat.models.akg.results import EntryFinding, Finding, RepositoryFindings, Standing
 from tilesat.schemas.errors import InputError, LimitError
-from tilesat.schemas.results import Tiling, Verdict, Violation
+from tilesat.schemas.results import Verdict, Violation
+from tilesat.schemas.terms import Tiling
 from tilesat.solver import DEFAULT_SECONDS, progress
 from tilesat.solver.engines.best import Clock
 from tilesat.solver.model import Model

@@ -17,8 +17,9 @@ from tilesat.models.akg.image import (
     within_rules,
 )
 from tilesat.models.ascend.units import FRACTAL
-from tilesat.schemas.chips import Chip, Memory
+from tilesat.schemas.chips import Chip
 from tilesat.schemas.problems.akg import ConvProblem
+from tilesat.schemas.terms import Memory
 from tilesat.solver.expr.expression import Value, align_up, all_of, any_of, ceil_div
 from tilesat.solver.fields import multiples
 from tilesat.solver.model import CONVENTION, KERNEL, Model

@@ -11,8 +11,8 @@ from tilesat.core.operator import Dialect, Emitter, Instance, Operator
 from tilesat.models.akg.attrs import read_attrs, write_attrs
 from tilesat.models.akg.dim import write_dim
 from tilesat.models.akg.repository import Entry, Repository, is_repository, nest, write_keys
-from tilesat.schemas.base import fold
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold
 from tilesat.schemas.problems.akg import AkgMatmulProblem, ConvProblem
 from tilesat.schemas.results import Solution
 from tilesat.schemas.rows import Row

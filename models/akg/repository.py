@@ -14,8 +14,8 @@ from typing import Any
 from tilesat.core.io.files import StrPath, is_same_file, read_text, replacing
 from tilesat.core.io.read import read_json
 from tilesat.models.ascend.units import FRACTAL
-from tilesat.schemas.base import fold
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold
 from tilesat.schemas.problems.akg import TILING_KEYS, AkgMatmulProblem
 from tilesat.solver.expr.expression import ceil_div
 

@@ -3,7 +3,8 @@
 from enum import StrEnum
 from typing import Any
 
-from tilesat.schemas.results import Cost, Result, Tiling, Usage, Violation
+from tilesat.schemas.results import Cost, Result, Usage, Violation
+from tilesat.schemas.terms import Tiling
 
 
 class Standing(StrEnum):

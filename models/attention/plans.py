@@ -6,7 +6,7 @@ from typing import Any
 from tilesat.core.space import Space
 from tilesat.models.attention import slots
 from tilesat.models.attention.design import defaults_to_slots
-from tilesat.schemas.base import fold
+from tilesat.schemas.names import fold
 from tilesat.schemas.results import Verdict
 from tilesat.solver import DEFAULT_SECONDS
 

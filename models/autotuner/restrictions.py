@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from tilesat.models.autotuner import ratios
 from tilesat.models.autotuner.ratios import Ratio, lift, lower
 from tilesat.schemas.errors import InputError
-from tilesat.schemas.results import FieldValue
+from tilesat.schemas.terms import FieldValue
 from tilesat.solver.expr import expression
 from tilesat.solver.expr.expression import Expr, Value
 from tilesat.solver.expr.graph import Graph

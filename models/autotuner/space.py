@@ -9,7 +9,7 @@ import numpy as np
 from tilesat.core.space import Space
 from tilesat.models.autotuner.restrictions import NO_FUNCTIONS, parse_restriction
 from tilesat.schemas.errors import InputError
-from tilesat.schemas.results import FieldValue, RuleKind
+from tilesat.schemas.terms import FieldValue, RuleKind
 from tilesat.solver.expr.expression import Expr
 from tilesat.solver.fields import MAX_LISTED
 from tilesat.solver.model import HARDWARE, Model, Rule

@@ -21,8 +21,9 @@ from tilesat.models.blocks.fit import Fit, fit_reports
 from tilesat.models.blocks.gpu import add_gpu_cost, add_gpu_rules, check_memories
 from tilesat.models.blocks.remedies import remedies
 from tilesat.models.blocks.terms import Terms, Tile, free_name, product, read_terms
-from tilesat.schemas.chips import Chip, GpuLimits, Memory
+from tilesat.schemas.chips import Chip, GpuLimits
 from tilesat.schemas.problems.blocks import DOUBLING, SHARED, BlocksProblem
+from tilesat.schemas.terms import Memory
 from tilesat.solver.expr.expression import Value, align_up, all_of, ceil_div, divides, maximum, term
 from tilesat.solver.model import CONVENTION, HARDWARE, KERNEL, Model, Pool
 

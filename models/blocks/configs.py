@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilesat.core.io.words import read_words
-from tilesat.schemas.base import fold
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold
 from tilesat.schemas.problems.blocks import DOUBLING
 from tilesat.solver.fields import Field
 

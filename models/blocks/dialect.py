@@ -6,8 +6,8 @@ from typing import Any
 
 from tilesat.core.operator import Dialect, Emitter, Instance, Operator
 from tilesat.models.blocks.prune import prune_source
-from tilesat.schemas.base import fold, resolve_name
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold, resolve_name
 from tilesat.schemas.problems.blocks import MEMORIES, BlocksProblem
 from tilesat.schemas.results import Solution
 

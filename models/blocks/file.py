@@ -14,9 +14,9 @@ from tilesat.core.io.files import MIB, StrPath, read_bytes, read_text, replacing
 from tilesat.models.blocks.blocks import OPERATOR
 from tilesat.models.blocks.dialect import KernelFile
 from tilesat.models.blocks.terms import FormulaError
-from tilesat.schemas.base import fold, resolve_keys
 from tilesat.schemas.chips import Chip, from_first_release
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold, resolve_keys
 from tilesat.schemas.problems.blocks import MAX_ITEMS, BlocksProblem, Reported
 from tilesat.solver.model import Model
 

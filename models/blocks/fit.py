@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 
-from tilesat.schemas.base import resolve_keys
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import resolve_keys
 from tilesat.schemas.problems.blocks import DOUBLING, Reported
 from tilesat.solver.expr.expression import Expr, Value, ceil_div, maximum
 from tilesat.solver.model import Model

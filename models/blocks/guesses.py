@@ -11,8 +11,8 @@ from tilesat.models.blocks.blocks import PLANNED_PERCENT
 from tilesat.models.blocks.configs import STAGES, is_block
 from tilesat.models.blocks.error_formats import BISHENGIR, TRITON
 from tilesat.models.blocks.fit import Line
-from tilesat.schemas.base import fold
 from tilesat.schemas.kernel_results import Guess, Overflow, OverflowAdvice
+from tilesat.schemas.names import fold
 from tilesat.schemas.problems.blocks import DOUBLING, SHARED
 
 Failure = tuple[Overflow, dict[str, int]]  # an error, and the blocks at which it came

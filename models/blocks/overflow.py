@@ -22,12 +22,13 @@ from tilesat.models.blocks.file import add_reports
 from tilesat.models.blocks.fit import fit_reports
 from tilesat.models.blocks.grid_errors import grid_advice, within_grid
 from tilesat.models.blocks.guesses import Failure, guessed
-from tilesat.schemas.base import fold, resolve_keys
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.kernel_results import Overflow, OverflowAdvice
+from tilesat.schemas.names import fold, resolve_keys
 from tilesat.schemas.problems.blocks import DOUBLING, BlocksProblem, Reported
-from tilesat.schemas.results import SolveResult, Status
+from tilesat.schemas.results import SolveResult
+from tilesat.schemas.terms import Status
 from tilesat.solver import DEFAULT_SECONDS
 from tilesat.solver.expr.expression import Expr
 

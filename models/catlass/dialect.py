@@ -7,9 +7,11 @@ from typing import Any
 from tilesat.core.operator import Dialect, Emitter, Instance, Operator
 from tilesat.models.ascend.units import ARCH_950
 from tilesat.models.catlass.fields import STAGES
-from tilesat.schemas.base import fold, resolve_keys, split_list
+from tilesat.schemas.base import split_list
 from tilesat.schemas.errors import InputError
-from tilesat.schemas.results import Solution, Tiling
+from tilesat.schemas.names import fold, resolve_keys
+from tilesat.schemas.results import Solution
+from tilesat.schemas.terms import Tiling
 
 _GROUPS = {
     "l1": ("l1_m", "l1_n", "l1_k"),

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from tilesat.models.conv.geometry import BLOCK_BYTES, Geometry, merge_groups
-from tilesat.schemas.base import fold, resolve_keys
 from tilesat.schemas.dtypes import DataType, read_dtype
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold, resolve_keys
 from tilesat.schemas.problems.conv import MAX_GROUPS, Conv3dProblem, Conv3dTransposeProblem
 from tilesat.solver.expr.expression import ceil_div
 from tilesat.solver.fields import Domain, Field, divisors

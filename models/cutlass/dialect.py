@@ -8,12 +8,13 @@ from typing import Any
 from tilesat.core.io.read import read_rows
 from tilesat.core.operator import Dialect, Emitter, Instance, Operator
 from tilesat.models.cutlass.profiler import is_profiler_row, profiler_rows
-from tilesat.schemas.base import fold
 from tilesat.schemas.dtypes import DataType, read_dtype
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold
 from tilesat.schemas.problems.cutlass import SHAPES, WARP_GROUP_ROWS, GemmProblem, flat_shapes, read_layout, read_shape
-from tilesat.schemas.results import Solution, Tiling
+from tilesat.schemas.results import Solution
 from tilesat.schemas.rows import REMARKS, Row
+from tilesat.schemas.terms import Tiling
 from tilesat.solver.expr.expression import Expr
 from tilesat.solver.queries.evaluation import Evaluation
 

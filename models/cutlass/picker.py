@@ -17,7 +17,7 @@ from tilesat.models.cutlass.cost import HIDING_WARPS, memory_cycles
 from tilesat.models.cutlass.gemm import OPERATOR, USUAL_SLICES, memory_bits, widest_access
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.problems.cutlass import SPLIT_K_MODES
-from tilesat.schemas.results import Tiling
+from tilesat.schemas.terms import Tiling
 from tilesat.solver.expr.expression import Expr, term
 from tilesat.solver.expr.graph import Graph
 from tilesat.solver.fields import Domain

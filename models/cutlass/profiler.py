@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from tilesat.core.rows import MICROSECONDS, read_time
-from tilesat.schemas.base import fold
 from tilesat.schemas.errors import InputError, at_place
+from tilesat.schemas.names import fold
 from tilesat.schemas.problems.cutlass import GemmProblem
 from tilesat.schemas.rows import Row
 

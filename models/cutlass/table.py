@@ -18,8 +18,8 @@ from tilesat.models.cutlass.table_types import (
     Ranking,
     TableReport,
 )
-from tilesat.schemas.base import resolve_name
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import resolve_name
 from tilesat.schemas.problems.cutlass import SHAPES
 from tilesat.solver.boxes import PointTable
 

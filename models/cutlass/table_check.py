@@ -15,9 +15,10 @@ from tilesat.core.space import Space
 from tilesat.models.cutlass import conv, gemm
 from tilesat.models.cutlass.cost import REGISTER_CONVENTIONS
 from tilesat.models.cutlass.table_types import Fault, Filed, GemmKernel, Kernel, Ranked, Ranking
-from tilesat.schemas.base import fold
+from tilesat.schemas.names import fold
 from tilesat.schemas.problems.cutlass import SHAPES, GemmProblem
-from tilesat.schemas.results import RuleKind, Violation, legality
+from tilesat.schemas.results import Violation
+from tilesat.schemas.terms import RuleKind, legality
 from tilesat.solver.model import Model, Rule
 from tilesat.solver.queries.evaluation import Evaluation, evaluate_columns, evaluate_table
 

@@ -7,8 +7,8 @@ from typing import Any
 from tilesat.core.io.files import StrPath
 from tilesat.core.io.read import read_rows
 from tilesat.models.cutlass.table_types import ConvKernel, ConvolutionKey, Filed, GemmKernel, GemmKey
-from tilesat.schemas.base import fold, resolve_keys
 from tilesat.schemas.errors import InputError, unknown_name
+from tilesat.schemas.names import fold, resolve_keys
 from tilesat.schemas.problems.cutlass import SHAPES, ConvProblem, GemmProblem, flat_shapes
 from tilesat.schemas.rows import REMARKS
 

@@ -3,8 +3,8 @@
 import re
 
 from tilesat.models.keys.types import shorten
-from tilesat.schemas.base import fold
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold
 
 MAX_KEYS = 100
 _NUMBER = r"(0x[0-9a-f]{1,16}|\d{1,20})"

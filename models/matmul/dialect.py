@@ -6,8 +6,8 @@ from typing import Any
 
 from tilesat.core.operator import Dialect, Emitter, Instance, Operator
 from tilesat.models.matmul.tcube import own_fields
-from tilesat.schemas.base import fold
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold
 from tilesat.schemas.rows import Row
 
 # Kernels as the vendor's tools record them. One that its compiler generates walks its block as a user's own does.

@@ -16,7 +16,7 @@ from tilesat.models.matmul.split_k import KAtomic, KParallel, KSerial
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.problems.matmul import KERNELS, MatmulProblem
-from tilesat.schemas.results import Variant
+from tilesat.schemas.terms import Variant
 from tilesat.solver.expr.expression import align_up, all_of, any_of, ceil_div, divides, minimum
 from tilesat.solver.model import CONVENTION, INT32, Model
 

@@ -7,9 +7,9 @@ from tilesat.core.operator import Instance
 from tilesat.models.ascend.units import ARCH_A2, BLOCK_BYTES, FRACTAL
 from tilesat.models.matmul import epilogue
 from tilesat.models.matmul.fields import FIELDS
-from tilesat.schemas.base import fold
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold
 from tilesat.schemas.problems.matmul import MatmulProblem
 from tilesat.solver.expr.expression import ceil_div
 from tilesat.solver.fields import Domain, Field

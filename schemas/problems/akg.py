@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from tilesat.schemas.base import MAX_SIZE, Count, Listed, Schema, Size, fold, one_word_of, split_list
+from tilesat.schemas.base import MAX_SIZE, Count, Listed, Schema, Size, one_word_of, split_list
 from tilesat.schemas.dtypes import DataType, DType
+from tilesat.schemas.names import fold
 from tilesat.schemas.problems.cache import Cache
 
 MAX_BATCH_AXES = 8

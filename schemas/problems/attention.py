@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, TypeAdapter, ValidationError, model_validator
 
-from tilesat.schemas.base import Count, Schema, Size, one_word_of, resolve_keys, split_list
+from tilesat.schemas.base import Count, Schema, Size, one_word_of, split_list
 from tilesat.schemas.dtypes import DataType, DType
+from tilesat.schemas.names import resolve_keys
 from tilesat.schemas.problems.cache import Cache
 from tilesat.schemas.problems.catlass import CUBE_INPUTS
 from tilesat.schemas.problems.vector import RESERVED_UB

@@ -4,8 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tilesat.schemas.base import Count, Schema, Size, fold, one_word_of, resolve_name
+from tilesat.schemas.base import Count, Schema, Size, one_word_of
 from tilesat.schemas.dtypes import DataType, DType
+from tilesat.schemas.names import fold, resolve_name
 from tilesat.schemas.problems.cache import Cache
 
 CUBE_INPUTS = frozenset(

@@ -5,9 +5,10 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tilesat.schemas.base import Count, Schema, Size, fold, one_word_of, resolve_name, split_list
+from tilesat.schemas.base import Count, Schema, Size, one_word_of, split_list
 from tilesat.schemas.dtypes import DataType, DType
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold, resolve_name
 
 MARGIN_RULE = "register-margin"  # named by the models and by the reports about tables
 SHAPES = ("threadblock_shape", "warp_shape", "instruction_shape")

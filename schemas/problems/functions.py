@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, NamedTuple, get_args
 
 from pydantic import BeforeValidator, Field
 
-from tilesat.schemas.base import resolve_name
+from tilesat.schemas.names import resolve_name
 
 # `scalar` has one vector, as in abs or adding a number; `binary` has two; `exp` stands for log and sqrt too.
 Instruction = Literal["scalar", "binary", "exp", "divide", "reduce", "cast"]

@@ -5,7 +5,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, TypeAdapter, ValidationError, model_validator
 
-from tilesat.schemas.base import Count, Listed, Size, resolve_keys
+from tilesat.schemas.base import Count, Listed, Size
+from tilesat.schemas.names import resolve_keys
 from tilesat.schemas.problems.cache import Cache
 from tilesat.schemas.problems.product import Product, Resident
 

@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from tilesat.schemas.base import resolve_name
-from tilesat.schemas.results import Tiling
+from tilesat.schemas.names import resolve_name
+from tilesat.schemas.terms import Tiling
 from tilesat.solver.engines.cpsat_model import Lowering
 from tilesat.solver.engines.cpsat_solver import MAX_PROVED_VALUE, TooLargeError, cp_model, new_solver
 from tilesat.solver.fields import Field

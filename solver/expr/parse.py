@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from tilesat.schemas.base import resolve_name
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import resolve_name
 from tilesat.solver.expr import expression as expr
 from tilesat.solver.expr.expression import Choice, Expr, Value
 from tilesat.solver.expr.ops import OPERATIONS, Binding

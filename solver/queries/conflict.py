@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from tilesat.schemas.results import RuleKind, Violation
+from tilesat.schemas.results import Violation
+from tilesat.schemas.terms import RuleKind
 from tilesat.solver.engines.best import Clock, Engine, optimize
 from tilesat.solver.model import Model, Rule
 from tilesat.solver.program import Program

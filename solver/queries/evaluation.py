@@ -3,10 +3,11 @@
 import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from tilesat.schemas.results import Cost, FieldValue, Solution, Tiling, Usage, Violation
+from tilesat.schemas.terms import FieldValue, Tiling
 from tilesat.solver.engines.layers import distinct
 from tilesat.solver.expr.evaluate import Evaluator
 from tilesat.solver.expr.expression import Expr, Value, term
@@ -15,6 +16,9 @@ from tilesat.solver.expr.ops import Op
 from tilesat.solver.expr.text import render_in_words
 from tilesat.solver.expr.tree import Tree
 from tilesat.solver.model import COVERAGE, Model, Rule
+
+if TYPE_CHECKING:
+    from tilesat.schemas.results import Cost, Solution, Usage, Violation
 
 _SHOWN_VALUES = 8
 
@@ -42,7 +46,9 @@ class Evaluation:
             name: fields[name].decode(code) for name, code in self._values({n: Expr.named(n) for n in fields}).items()
         }
 
-    def usage(self) -> dict[str, Usage]:
+    def usage(self) -> dict[str, "Usage"]:
+        from tilesat.schemas.results import Usage
+
         usage = {}
         for memory, pool in self._model.pools.items():
             if self.value(pool.peak()) is not None:
@@ -52,7 +58,9 @@ class Evaluation:
                 usage[memory] = Usage(bytes=sum(peak.values()), capacity=pool.capacity, buffers=largest_first)
         return usage
 
-    def cost(self) -> Cost | None:
+    def cost(self) -> "Cost | None":
+        from tilesat.schemas.results import Cost
+
         cycles = None if self._model.cost is None else self.value(self._model.cost)
         if cycles is None:
             return None
@@ -62,7 +70,9 @@ class Evaluation:
             cycles=cycles, time_us=time_us, terms=terms, bound_by=max(terms, key=terms.__getitem__, default=None)
         )
 
-    def solution(self) -> Solution:
+    def solution(self) -> "Solution":
+        from tilesat.schemas.results import Solution
+
         return Solution(tiling=self.tiling(), cost=self.cost(), usage=self.usage())
 
     def broken(self, rules: Iterable[Rule]) -> list[Rule]:
@@ -70,8 +80,10 @@ class Evaluation:
         broken = [rule for rule in rules if not self.value(rule.condition)]
         return [rule for rule in broken if rule.gate] or broken
 
-    def violation(self, rule: Rule, given: Collection[str] | None = None) -> Violation:
+    def violation(self, rule: Rule, given: Collection[str] | None = None) -> "Violation":
         """With `given`, the other fields were completed as well as they can be, and the message does not blame them."""
+        from tilesat.schemas.results import Violation
+
         usage = self.usage().get(rule.memory) if rule.memory else None
         if not usage or usage.bytes <= usage.capacity:
             return Violation(rule=rule.name, kind=rule.kind, message=self._explain(rule, given))

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tilesat.schemas.errors import InputError
-from tilesat.schemas.results import FieldValue, Tiling
+from tilesat.schemas.terms import FieldValue, Tiling
 from tilesat.solver.engines.diagram import Columns, Diagram
 from tilesat.solver.engines.layers import quick_order
 from tilesat.solver.expr.evaluate import Evaluator

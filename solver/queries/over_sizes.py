@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from tilesat.schemas.base import fold, resolve_name
 from tilesat.schemas.errors import InputError, unknown_name
+from tilesat.schemas.names import fold, resolve_name
 from tilesat.solver.digest import Digests
 from tilesat.solver.engines.best import CPSAT_FAILURES, Best, Clock, optimize
 from tilesat.solver.engines.ranking import Ranking

@@ -4,7 +4,7 @@ import keyword
 import re
 from collections.abc import Collection, Iterable
 
-from tilesat.schemas.results import FieldValue
+from tilesat.schemas.terms import FieldValue
 
 _CPP_RESERVED = """
 alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class compl

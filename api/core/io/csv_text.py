@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from tilesat.core.io.files import MIB, StrPath
 from tilesat.core.io.text_lines import read_lines
-from tilesat.schemas.base import fold
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold
 from tilesat.schemas.rows import REMARKS
 
 MAX_LINE = MIB

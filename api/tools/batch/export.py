@@ -10,7 +10,7 @@ from tilesat.core.io.code import cpp_string, cpp_type, cpp_value, identifiers
 from tilesat.core.io.files import StrPath, replacing
 from tilesat.schemas.batch import BatchRow, ProfileRanking
 from tilesat.schemas.errors import InputError
-from tilesat.schemas.results import Tiling
+from tilesat.schemas.terms import Tiling
 
 TABLES = (".csv", ".parquet")
 HEADERS = (".h", ".hpp")

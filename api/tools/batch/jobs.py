@@ -14,10 +14,11 @@ from tilesat.core.request import Request
 from tilesat.core.roofline import roofline
 from tilesat.core.rows import RowReader
 from tilesat.core.space import Space
-from tilesat.schemas.base import Schema, Size, fold
+from tilesat.schemas.base import Schema, Size
 from tilesat.schemas.batch import BatchRow, Depends
 from tilesat.schemas.calibration import Calibration
 from tilesat.schemas.errors import InputError, LimitError
+from tilesat.schemas.names import fold
 from tilesat.schemas.rows import REMARKS
 from tilesat.solver.digest import digest, model_digest
 

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tilesat.schemas.batch import BatchRow, Depends
-from tilesat.schemas.results import Status
+from tilesat.schemas.terms import Status
 
 _TABLES = """
 -- Each row of the input, in order. A bad row has a failure and no key.

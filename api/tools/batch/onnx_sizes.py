@@ -6,8 +6,9 @@ from typing import Annotated, Any
 import onnx
 from onnx import helper
 
-from tilesat.schemas.base import Count, Schema, resolve_keys, split_list
+from tilesat.schemas.base import Count, Schema, split_list
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import resolve_keys
 
 
 class _Given(Schema):

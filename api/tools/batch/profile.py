@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tilesat.core.io.read import Record
-from tilesat.schemas.base import fold
 from tilesat.schemas.batch import Skipped
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold
 from tilesat.tools.batch.layers import NetworkLayer, Tensor, UnsupportedError
 from tilesat.tools.batch.profile_kernels import Kernel, Operand, is_product, problem_of, usual_spelling
 

@@ -23,10 +23,10 @@ from tilesat.core.loading import CalibrationChoice, OperatorChoice
 from tilesat.core.request import Request
 from tilesat.core.space import MAX_TOP
 from tilesat.core.workers import Crash, check_workers, run_jobs
-from tilesat.schemas.base import fold
 from tilesat.schemas.batch import BatchRow, BatchSummary
 from tilesat.schemas.calibration import Calibration
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold
 from tilesat.schemas.notebook import MAX_ROWS, html_table
 from tilesat.solver import DEFAULT_SECONDS, progress
 from tilesat.tools.batch.export import check_export, export_layers, overview

@@ -12,7 +12,8 @@ from typing import Any
 import jinja2
 
 from tilesat.schemas.batch import BatchRow, BatchSummary, Roofline
-from tilesat.schemas.results import VERDICTS, RowVerdict, Solution, SolveResult, Subject, TableVerdict, Verdict
+from tilesat.schemas.results import RowVerdict, Solution, SolveResult, Subject, TableVerdict, Verdict
+from tilesat.schemas.terms import VERDICTS
 from tilesat.tools.batch.export import as_words
 from tilesat.tools.report.charts import COLOURS, Spot, roofline_chart, terms_chart
 

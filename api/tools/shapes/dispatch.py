@@ -16,10 +16,10 @@ from tilesat.core.io.files import StrPath, replacing
 from tilesat.core.limits import check_range, new_clock
 from tilesat.core.loading import CalibrationChoice, OperatorChoice
 from tilesat.core.request import Chips, Request
-from tilesat.schemas.base import resolve_name
 from tilesat.schemas.dispatch import Dispatch, Entry, Span
 from tilesat.schemas.errors import InputError, LimitError
-from tilesat.schemas.results import Tiling
+from tilesat.schemas.names import resolve_name
+from tilesat.schemas.terms import Tiling
 from tilesat.solver import DEFAULT_TABLE_SECONDS, progress
 from tilesat.solver.queries.over_sizes import TileRule
 from tilesat.tools.shapes.emit import EMITTERS, form_of

@@ -12,9 +12,10 @@ from typing import Any
 
 from tilesat.core.request import Request
 from tilesat.core.space import Space
-from tilesat.schemas.base import fold, split_list
+from tilesat.schemas.base import split_list
 from tilesat.schemas.dispatch import Span
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold
 from tilesat.solver.fields import MAX_VALUE
 from tilesat.solver.queries.over_sizes import legality_digest
 

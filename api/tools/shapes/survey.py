@@ -6,7 +6,7 @@ from fractions import Fraction
 
 from tilesat.core.space import Space
 from tilesat.schemas.errors import LimitError
-from tilesat.schemas.results import Status, Tiling
+from tilesat.schemas.terms import Status, Tiling
 from tilesat.solver import progress
 from tilesat.solver.engines.best import Clock
 from tilesat.tools.shapes.ranges import Box, Shape, Shapes

@@ -7,7 +7,7 @@ import numpy as np
 
 from tilesat.core.space import Space
 from tilesat.schemas.errors import LimitError
-from tilesat.schemas.results import Tiling
+from tilesat.schemas.terms import Tiling
 from tilesat.solver.engines.best import Clock, optimize
 from tilesat.solver.expr.evaluate import Evaluator
 from tilesat.solver.expr.expression import Expr, Value, term

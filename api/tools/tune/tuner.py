@@ -19,8 +19,8 @@ from tilesat.core.loading import overridden
 from tilesat.core.measure import MAX_SECONDS, Command, Measure, RunError, as_text, by_function
 from tilesat.core.rows import read_time, read_timings
 from tilesat.core.space import Space
-from tilesat.schemas.base import fold
 from tilesat.schemas.errors import InputError, at_place
+from tilesat.schemas.names import fold
 from tilesat.schemas.rows import Row
 from tilesat.schemas.tuning import Trial, TuneResult
 from tilesat.solver import DEFAULT_SECONDS

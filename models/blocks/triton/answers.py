@@ -8,7 +8,8 @@ from tilesat.models.blocks.triton.causes import find_causes, largest_lines
 from tilesat.models.blocks.triton.model import KEEPS_DOUBLE_BUFFERING
 from tilesat.models.blocks.triton.outcomes import Outcome
 from tilesat.models.blocks.triton.probe import Probe
-from tilesat.schemas.results import RuleKind, Usage, Violation
+from tilesat.schemas.results import Usage, Violation
+from tilesat.schemas.terms import RuleKind
 
 DROPPED = "the compiler silently drops double buffering to make this tiling fit, so loads no longer overlap arithmetic"
 _STALLS = "it fits only because transfers share space, and the compiler warns that they may stall"

@@ -18,10 +18,11 @@ from tilesat.models.blocks.triton.launch import MULTIBUFFER
 from tilesat.models.blocks.triton.model import KernelModel
 from tilesat.models.blocks.triton.tilings import Codes, Compiled, Tilings
 from tilesat.models.blocks.triton.verifier import Verifier
-from tilesat.schemas.base import resolve_name
 from tilesat.schemas.errors import InputError, LimitError
 from tilesat.schemas.kernel_results import MaximalResult
-from tilesat.schemas.results import RuleKind, Solution, SolveResult, Status, Tiling, Verdict, Violation
+from tilesat.schemas.names import resolve_name
+from tilesat.schemas.results import Solution, SolveResult, Verdict, Violation
+from tilesat.schemas.terms import RuleKind, Status, Tiling
 from tilesat.solver import DEFAULT_SECONDS
 from tilesat.solver.engines.best import Clock, Engine
 from tilesat.solver.fields import Domain

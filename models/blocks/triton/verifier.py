@@ -11,9 +11,10 @@ from tilesat.models.blocks.triton.launch import MULTIBUFFER, OPTIONS, OTHER_OPTI
 from tilesat.models.blocks.triton.model import KEEPS_DOUBLE_BUFFERING, KernelModel
 from tilesat.models.blocks.triton.outcomes import Outcome
 from tilesat.models.blocks.triton.tilings import Codes, Compiled, Tilings
-from tilesat.schemas.base import resolve_name
 from tilesat.schemas.errors import InputError
-from tilesat.schemas.results import RuleKind, Solution, Tiling, legality
+from tilesat.schemas.names import resolve_name
+from tilesat.schemas.results import Solution
+from tilesat.schemas.terms import RuleKind, Tiling, legality
 from tilesat.solver import DEFAULT_SECONDS
 from tilesat.solver.engines.best import Clock
 from tilesat.solver.expr.expression import Expr, Value
