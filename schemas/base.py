@@ -9,9 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, TypeAdapter,
 from pydantic_core import ErrorDetails
 
 from tilesat.schemas.errors import InputError
-from tilesat.schemas.names import fold as fold
-from tilesat.schemas.names import resolve_keys as resolve_keys
-from tilesat.schemas.names import resolve_name
+from tilesat.schemas.names import resolve_keys, resolve_name
 
 MAX_SIZE = 2**31 - 1
 

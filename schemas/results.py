@@ -4,8 +4,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from tilesat.schemas.terms import RuleKind, Tiling, Variant
-from tilesat.schemas.terms import Status as Status
+from tilesat.schemas.terms import RuleKind, Status, Tiling, Variant
 
 
 class Result(BaseModel):

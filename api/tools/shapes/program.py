@@ -18,10 +18,10 @@ import numpy as np
 from tilesat.core.io.read import read_rows
 from tilesat.core.measure import RunError, run_to_end, words_of
 from tilesat.core.rows import is_remark
-from tilesat.schemas.base import fold, resolve_keys
 from tilesat.schemas.dispatch import Failure, Gap, Proof
 from tilesat.schemas.errors import InputError, LimitError, at_place
-from tilesat.schemas.results import Status
+from tilesat.schemas.names import fold, resolve_keys
+from tilesat.schemas.terms import Status
 from tilesat.solver import progress
 from tilesat.solver.engines.best import Clock
 from tilesat.solver.fields import Field
