@@ -2,7 +2,7 @@
 
 from tilesat.core.operator import Work
 from tilesat.models.ascend.costs import Transfer, in_step, overlap
-from tilesat.models.ascend.units import FRACTAL, byte_count, per_block
+from tilesat.models.ascend.units import FRACTAL, LINE_BYTES, byte_count, per_block
 from tilesat.models.ascend.vector import Instructions, VectorCosts, repeats_of
 from tilesat.models.attention import on_950, splits
 from tilesat.models.attention.design import Design
@@ -20,7 +20,6 @@ _RESCALE: Instructions = {"binary": 2}  # on each value of a step's output: scal
 _TERM: Instructions = {"cast": 2, "binary": 2}
 _WIDEN: Instructions = {"cast": 1, "binary": 1}  # on each value of a narrow cache: convert it, and scale it
 _DECODE_QUERIES = 16
-_LINE_BYTES = 512
 _USUAL_BLOCK, _USUAL_STACK = 128, 16
 
 
@@ -98,7 +97,7 @@ def _cube_core(costs: VectorCosts, p: AttentionProblem, design: Design, share: S
         busy = overlap(in_step(products, results.cycles, is_double_buffered=has_second_slot), inputs)
         return busy.compute, busy.transfers
 
-    score_row = select(t.block_kv >= p.seq_kv, _LINE_BYTES, 4 * t.block_kv)  # a lone block is stored in one run
+    score_row = select(t.block_kv >= p.seq_kv, LINE_BYTES, 4 * t.block_kv)  # a lone block is stored in one run
     workspace = [
         costs.store(32 * scores, costs.write_percent(score_row), is_double_buffered=has_second_slot),
         costs.load(design.bytes_of(scores), costs.read_percent(None), loads=share.steps, is_double_buffered=True),

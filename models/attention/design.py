@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from tilesat.models.ascend.units import ARCH_950, ARCH_A2, byte_count
+from tilesat.models.ascend.units import ARCH_950, ARCH_A2, byte_count, is_950
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.dtypes import DataType
 from tilesat.schemas.errors import InputError
@@ -34,7 +34,7 @@ def design_of(p: AttentionProblem, chip: Chip) -> Design:
     is_narrow = p.kv_type != p.dtype
     if chip.npu_arch in (ARCH_A2, ARCH_950):  # other chips get only an estimate, which says so
         chip.check_multiplies(p.dtype)
-    if chip.npu_arch == ARCH_950 and not _describes_own_layout(p.plan):
+    if is_950(chip) and not _describes_own_layout(p.plan):
         return Design(True, has_slots=False, sums_in_gm=False, widens_cache=is_narrow, cube_type=p.dtype, terms=1)
     if is_narrow and not (p.kv_type.is_integer and p.kv_type in chip.cube_mkn):
         raise InputError(f"kv_dtype={p.kv_type}: {chip.name} does not multiply this type in this plan")

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tilesat.core.operator import Operator
-from tilesat.models.ascend.units import MAX_GRID, per_block
+from tilesat.models.ascend.units import MAX_GRID, is_950, per_block
 from tilesat.models.blocks.compiler_rules import (
     FOLDING_RELEASE,
     PLANNED,
@@ -11,7 +11,6 @@ from tilesat.models.blocks.compiler_rules import (
     does_retry,
     doubles_l0c,
     folds_grid,
-    is_950,
     may_retry,
     release,
 )

@@ -1,17 +1,12 @@
 """What the Triton-Ascend compiler does with a kernel, by its version and the chip."""
 
-from tilesat.models.ascend.units import ARCH_950
+from tilesat.models.ascend.units import is_950
 from tilesat.schemas.chips import Chip, GpuLimits
 from tilesat.schemas.problems.blocks import BlocksProblem
 
 PLANNED = ("triton-ascend", "tilelang-mlir")  # the front ends of one compiler, which plans UB itself
 SIMT_UB, SIMT_ONLY_UB = 221184, 122880  # what a 950's data cache leaves of UB, in a kernel with SIMT parts or only them
 FOLDING_RELEASE = (3, 6)  # from here on the grid is folded unasked, and an overflow is retried without doubling
-
-
-def is_950(chip: Chip | GpuLimits) -> bool:
-    """Whether the chip is of the 950 family, whose compiler differs in several ways."""
-    return isinstance(chip, Chip) and chip.npu_arch == ARCH_950
 
 
 def release(p: BlocksProblem) -> tuple[int, ...]:

@@ -12,10 +12,10 @@ from tilesat.core.loading import OperatorChoice, instantiate
 from tilesat.core.operator import Instance
 from tilesat.core.request import Request
 from tilesat.core.space import Space
-from tilesat.models.ascend.units import MAX_GRID
+from tilesat.models.ascend.units import MAX_GRID, is_950
 from tilesat.models.blocks.blocks import RETRIED
 from tilesat.models.blocks.compiler_log import Log, chips_with, is_simt, log_text, read_overflows
-from tilesat.models.blocks.compiler_rules import does_retry, doubles_l0c, is_950
+from tilesat.models.blocks.compiler_rules import does_retry, doubles_l0c
 from tilesat.models.blocks.configs import Config, is_block, read_config
 from tilesat.models.blocks.error_formats import GRID
 from tilesat.models.blocks.file import add_reports

@@ -8,7 +8,8 @@ from typing import Any
 from tilesat.core.io.code import identifiers
 from tilesat.core.operator import Instance
 from tilesat.core.space import Space
-from tilesat.models.blocks.compiler_rules import FOLDING_RELEASE, is_950, may_retry, release
+from tilesat.models.ascend.units import is_950
+from tilesat.models.blocks.compiler_rules import FOLDING_RELEASE, may_retry, release
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.problems.blocks import DOUBLING, MAX_KERNEL_SIZE
 from tilesat.solver.model import Model, Rule

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from tilesat.models.ascend.units import BLOCK_BYTES, FRACTAL, byte_count, per_block
+from tilesat.models.ascend.units import BLOCK_BYTES, FRACTAL, FRACTAL_BYTES, byte_count, per_block
 from tilesat.models.blocks.compiler_rules import PLANNED
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.problems.blocks import DOUBLING, SHARED, BlocksProblem, BlockValues, KernelBuffer
@@ -12,7 +12,6 @@ from tilesat.solver.expr.graph import Graph
 from tilesat.solver.expr.parse import parse
 from tilesat.solver.model import Model
 
-FRACTAL_BYTES = 512
 _SHARED_ALIGNMENT = 16
 
 

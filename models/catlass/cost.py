@@ -1,15 +1,13 @@
 """The cost of a CATLASS GEMM's tiling, in cycles of the busiest core."""
 
 from tilesat.models.ascend.costs import Busy, Costs, Transfer, in_step, overlap, waves
-from tilesat.models.ascend.units import BLOCK_BYTES, FRACTAL, per_block
+from tilesat.models.ascend.units import BLOCK_BYTES, FRACTAL, LINE_BYTES, per_block
 from tilesat.models.catlass.fields import DEALT_WAVES, USUAL_OFFSET, may_be_dealt, usual_stages
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.dtypes import DataType
 from tilesat.schemas.problems.catlass import CatlassProblem
 from tilesat.solver.expr.expression import Value, align_up, ceil_div, divides, maximum, minimum, negate, select
 from tilesat.solver.model import Model, Symbols
-
-_LINE_BYTES = 512
 
 
 def minimize_cycles(model: Model, p: CatlassProblem, chip: Chip, t: Symbols) -> None:
@@ -84,8 +82,8 @@ def _shared_misses(costs: Costs, p: CatlassProblem, t: Symbols, cold_bytes: int)
     if p.layout_b != "row" or not cold_bytes:
         return 0
     run = ceil_div(t.l1_n * p.dtype_b.bits, 8)
-    is_even = divides(_LINE_BYTES, run) | divides(run, _LINE_BYTES) | (t.l1_n >= t.n)
-    return select(is_even, 0, costs.misses(cold_bytes) * _LINE_BYTES // maximum(run, _LINE_BYTES))
+    is_even = divides(LINE_BYTES, run) | divides(run, LINE_BYTES) | (t.l1_n >= t.n)
+    return select(is_even, 0, costs.misses(cold_bytes) * LINE_BYTES // maximum(run, LINE_BYTES))
 
 
 def _arithmetic(costs: Costs, p: CatlassProblem, t: Symbols, rows: Value, cols: Value) -> tuple[Value, Value]:

@@ -1,9 +1,10 @@
 """The filter gradient of a 3D convolution."""
 
 from tilesat.core.operator import Operator
+from tilesat.models.ascend.units import BLOCK_BYTES, FRACTAL_BYTES
 from tilesat.models.conv import gradient
 from tilesat.models.conv.dialect import DIALECT
-from tilesat.models.conv.geometry import BLOCK_BYTES, FRACTAL_BYTES, Geometry, conv3d_work, rows_touched, usable_part
+from tilesat.models.conv.geometry import Geometry, conv3d_work, rows_touched, usable_part
 from tilesat.models.conv.gradient import MAX_START, Gemm, every_core_works
 from tilesat.models.conv.gradient_cost import Traffic, minimize_cycles
 from tilesat.schemas.base import MAX_SIZE

@@ -1,7 +1,8 @@
 """The input gradient's kernel, which the transposed convolution runs too."""
 
+from tilesat.models.ascend.units import BLOCK_BYTES, FRACTAL_BYTES
 from tilesat.models.conv import gradient
-from tilesat.models.conv.geometry import BLOCK_BYTES, FRACTAL_BYTES, Geometry, rows_touched, usable_part
+from tilesat.models.conv.geometry import Geometry, rows_touched, usable_part
 from tilesat.models.conv.gradient import L0_COPIES, MAX_START, Gemm, every_core_works
 from tilesat.models.conv.gradient_cost import Traffic, minimize_cycles
 from tilesat.schemas.base import MAX_SIZE

@@ -1,7 +1,7 @@
 """The forward convolutions of Ascend C: their buffers and rules."""
 
 from tilesat.core.operator import Operator
-from tilesat.models.ascend.units import ARCH_950, ARCH_A2, FRACTAL
+from tilesat.models.ascend.units import ARCH_950, ARCH_A2, FRACTAL, is_950
 from tilesat.models.conv.bank import BANKS
 from tilesat.models.conv.forward_cost import forward_work, minimize_cycles
 from tilesat.models.conv.forward_fields import (
@@ -11,7 +11,6 @@ from tilesat.models.conv.forward_fields import (
     MAX_K_IN_L0,
     SUM_BYTES,
     choose_tiling,
-    is_950,
     reach,
     stock_enlarge,
 )

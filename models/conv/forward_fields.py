@@ -2,7 +2,7 @@
 
 import math
 
-from tilesat.models.ascend.units import ARCH_950, BLOCK_BYTES, FRACTAL
+from tilesat.models.ascend.units import BLOCK_BYTES, FRACTAL, is_950
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.problems.conv import Axis
 from tilesat.schemas.problems.conv_forward import MAX_K_IN_L1, ForwardProblem
@@ -51,10 +51,6 @@ C04_CHANNELS = 4
 SUM_BYTES = 4
 
 Values = dict[str, range | list[int]]
-
-
-def is_950(chip: Chip) -> bool:
-    return chip.npu_arch == ARCH_950
 
 
 def stock_enlarge(p: ForwardProblem) -> int:

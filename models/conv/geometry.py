@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from typing import Self
 
 from tilesat.core.operator import Work
+from tilesat.models.ascend.units import BLOCK_BYTES
 from tilesat.models.ascend.work import convolution_work
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.problems.conv import Axis, Conv3dProblem
 from tilesat.solver.expr.expression import Value, align_up, all_of, ceil_div, select
 
-BLOCK_BYTES = 32  # one pixel of one channel block
-FRACTAL_BYTES = 512  # 16 x c0 inputs
 RESULT_BYTES = 1024  # 16 x 16 sums, in float32
 
 

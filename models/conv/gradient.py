@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
-from tilesat.models.ascend.units import ARCH_A2
-from tilesat.models.conv.geometry import FRACTAL_BYTES, RESULT_BYTES
+from tilesat.models.ascend.units import ARCH_A2, FRACTAL_BYTES
+from tilesat.models.conv.geometry import RESULT_BYTES
 from tilesat.schemas.chips import Chip
 from tilesat.solver.expr.expression import Value, all_of, any_of, ceil_div, divides
 from tilesat.solver.model import CONVENTION, HARDWARE, INT32, KERNEL, Model, Symbols

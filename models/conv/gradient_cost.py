@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 
 from tilesat.models.ascend.costs import Busy, Costs, Transfer, overlap
-from tilesat.models.conv.geometry import FRACTAL_BYTES, Geometry
+from tilesat.models.ascend.units import FRACTAL_BYTES
+from tilesat.models.conv.geometry import Geometry
 from tilesat.models.conv.gradient import Gemm
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.dtypes import DataType

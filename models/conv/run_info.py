@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tilesat.models.conv.geometry import BLOCK_BYTES, Geometry, merge_groups
+from tilesat.models.ascend.units import BLOCK_BYTES
+from tilesat.models.conv.geometry import Geometry, merge_groups
 from tilesat.schemas.dtypes import DataType, read_dtype
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.names import fold, resolve_keys

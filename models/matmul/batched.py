@@ -2,7 +2,7 @@
 
 from typing import cast
 
-from tilesat.models.ascend.units import ARCH_950, BLOCK_BYTES, FRACTAL
+from tilesat.models.ascend.units import BLOCK_BYTES, FRACTAL, FRACTAL_BYTES, is_950
 from tilesat.models.matmul import scales
 from tilesat.models.matmul.cube import l0_buffers, row_unit
 from tilesat.models.matmul.fields import Choices, declare, fractal_depth
@@ -14,12 +14,11 @@ from tilesat.solver.expr.expression import Expr, Value, align_up, all_of, ceil_d
 from tilesat.solver.model import KERNEL
 
 FIELDS = {"batchL1": "products that one load brings into L1", "batchL0": "products that L0 holds at a time"}
-_FRACTAL_BYTES = FRACTAL * BLOCK_BYTES
 _UNUSED = ("stepM", "stepN", "stepKa", "stepKb", "depthA1", "depthB1")
 
 
 def _l1_copies(chip: Chip) -> int:
-    return 2 if chip.npu_arch == ARCH_950 else 1
+    return 2 if is_950(chip) else 1
 
 
 class _WholeProducts(Pipeline):
@@ -60,7 +59,7 @@ class Batched(Kind):
     def own_fields(self) -> None:
         p, chip = self.p, self.chip
         in_l1 = chip.l1 // cast(int, self._product_bytes(p.m, p.n, p.k)) + 1
-        in_l0 = min(in_l1, chip.l0a // _FRACTAL_BYTES)
+        in_l0 = min(in_l1, chip.l0a // FRACTAL_BYTES)
         counts = (range(1, min(p.batch, most) + 1) for most in (in_l1, in_l0))
         declare(self.model, dict(zip(FIELDS, counts, strict=True)), FIELDS)
 

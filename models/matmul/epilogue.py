@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tilesat.models.ascend.units import ARCH_950, ARCH_A2
+from tilesat.models.ascend.units import ARCH_950, ARCH_A2, is_950
 from tilesat.models.ascend.vector import Instructions, VectorCosts, repeats_of
 from tilesat.models.matmul.fields import declare
 from tilesat.schemas.chips import Chip
@@ -54,10 +54,10 @@ def add_epilogue(model: Model, p: Product, chip: Chip, *, keeps_tile: bool = Fal
         model.estimated = True
         model.notes.append("With block scales, the bytes in UB are inferred from the kernel's fixed plan.")
         return
-    plan_for = _plan_950 if chip.npu_arch == ARCH_950 else _plan_whole_tile if keeps_tile else _plan_rows
+    plan_for = _plan_950 if is_950(chip) else _plan_whole_tile if keeps_tile else _plan_rows
     widest = plan_for(p, chip, t.baseN)
     wanted = minimum(t.baseM, t.m)
-    if chip.npu_arch == ARCH_950:
+    if is_950(chip):
         wanted = ceil_div(wanted, VECTORS_PER_CUBE)
     most = model.define("ub_rows", maximum(minimum(wanted, (open_ub(model, chip) - widest.fixed) // widest.per_row), 1))
     declare(model, {"ubCalcM": most, "ubCalcN": t.baseN}, FIELDS)

@@ -1,7 +1,7 @@
 """The stock GroupedMatmul: one tiling for all groups, whatever their rows."""
 
 from tilesat.core.operator import Operator, Work
-from tilesat.models.ascend.units import ARCH_950, FRACTAL
+from tilesat.models.ascend.units import FRACTAL, is_950
 from tilesat.models.matmul import residency, scales
 from tilesat.models.matmul.cube import cube_rules, l0_buffers
 from tilesat.models.matmul.fields import FIELDS, Choices, cube_rows, declare, k_unit, tile_choices
@@ -47,7 +47,7 @@ def grouped_matmul(p: GroupedProblem, chip: Chip) -> Model:
     scales.add_scales(model, p, chip)
     add_vector_stage(model, p, chip)
     cube_rules(model, p, chip)
-    residency.stream_rules(model, p, may_have_more=chip.npu_arch == ARCH_950)
+    residency.stream_rules(model, p, may_have_more=is_950(chip))
     _block_rules(model)
     _conventions(model, p, chip)
     minimize_cycles(model, p, chip)

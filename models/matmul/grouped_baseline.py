@@ -4,7 +4,7 @@ The rule is that of the vendor's host code (ops-transformer 05c401f9, `gmm/group
 """
 
 from tilesat.core.operator import BaselineTiling
-from tilesat.models.ascend.units import ARCH_950, ARCH_A2, FRACTAL
+from tilesat.models.ascend.units import ARCH_A2, FRACTAL, is_950
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.dtypes import DataType
 from tilesat.schemas.problems.grouped import GroupedProblem
@@ -19,7 +19,7 @@ def stock_baseline(p: GroupedProblem, chip: Chip) -> BaselineTiling | None:
     is_a8w4 = p.is_weight_only and p.dtype.is_integer
     is_a16w4_expanded = p.dequant == "expand" and p.b_type == DataType.INT4
     is_plain = p.b_type.bits >= 16 and p.b_scale == "none" and p.groups > 1
-    is_known = chip.npu_arch == ARCH_A2 or (chip.npu_arch == ARCH_950 and is_plain)
+    is_known = chip.npu_arch == ARCH_A2 or (is_950(chip) and is_plain)
     if not is_known or is_a8w4 or is_a16w4_expanded or p.resident != "none":
         return None
     rows, columns, depth = _tile(p, chip)

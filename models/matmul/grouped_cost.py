@@ -3,7 +3,7 @@
 from collections import Counter
 
 from tilesat.models.ascend.costs import Busy, fractal_cycles, waves
-from tilesat.models.ascend.units import ARCH_950, ARCH_A2, BLOCK_BYTES, FRACTAL, vector_cores
+from tilesat.models.ascend.units import ARCH_A2, BLOCK_BYTES, FRACTAL, is_950, vector_cores
 from tilesat.models.matmul import epilogue, residency, weights
 from tilesat.models.matmul.grouped_ub import scales_in_ub
 from tilesat.models.matmul.pipeline import Pipeline, Stretch, Workload
@@ -80,7 +80,7 @@ class _Groups(Pipeline):
         """This kernel pads no ragged input. The A2 loads one so slowly that the time of padding stands in for it."""
         once = super().once()
         del once["reduce"]
-        if self.chip.npu_arch == ARCH_950:
+        if is_950(self.chip):
             del once["relayout"]
         return once | {"overhead": once["overhead"] + self.costs.price("GROUP_LIST")}
 

@@ -2,7 +2,7 @@
 
 import math
 
-from tilesat.models.ascend.units import ARCH_950, FRACTAL
+from tilesat.models.ascend.units import FRACTAL, is_950
 from tilesat.models.matmul import residency, scales
 from tilesat.models.matmul.cube import l0_buffers
 from tilesat.models.matmul.fields import Choices, cube_rows, even_cuts, fractal_depth
@@ -58,7 +58,7 @@ class Kind:
         scales.column_buffers(self.model, self.p, self.chip, self.column_copies)
 
     def l1_rules(self) -> None:
-        residency.stream_rules(self.model, self.p, may_have_more=self.chip.npu_arch == ARCH_950)
+        residency.stream_rules(self.model, self.p, may_have_more=is_950(self.chip))
 
     def rules(self) -> None:
         """The kind's own rules."""

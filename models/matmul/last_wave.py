@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tilesat.models.ascend.units import ARCH_950, BLOCK_BYTES, FRACTAL
+from tilesat.models.ascend.units import BLOCK_BYTES, FRACTAL, is_950
 from tilesat.models.matmul import epilogue, residency
 from tilesat.models.matmul.fields import Choices, declare, even_cuts, fractal_depth, k_unit
 from tilesat.models.matmul.kind import Kind
@@ -75,7 +75,7 @@ class _Ring(Kind):
     column_copies = 2
 
     def check_chip(self) -> None:
-        if self.chip.npu_arch != ARCH_950:
+        if not is_950(self.chip):
             raise InputError(f"kernel {self.p.kernel} runs only on the 950, not on {self.chip.name}: use kernel plain")
 
     def choices(self) -> Choices:

@@ -1,7 +1,7 @@
 """Ascend C's matmul: one kind of kernel, and the stages that the problem adds to it."""
 
 from tilesat.core.operator import Operator, Work
-from tilesat.models.ascend.units import ARCH_950, FRACTAL
+from tilesat.models.ascend.units import FRACTAL, is_950
 from tilesat.models.matmul import epilogue, residency, scales, weights
 from tilesat.models.matmul.baseline import stock_baseline
 from tilesat.models.matmul.batched import Batched
@@ -104,7 +104,7 @@ def _stages(model: Model, p: MatmulProblem, chip: Chip) -> None:
         weights.add_weight_only(model, p, chip)
     if epilogue.is_needed(p, chip):
         epilogue.add_epilogue(model, p, chip, keeps_tile=p.epilogue == "tile")
-    if p.epilogue == "tile" and (chip.npu_arch == ARCH_950 or not epilogue.is_needed(p, chip)):
+    if p.epilogue == "tile" and (is_950(chip) or not epilogue.is_needed(p, chip)):
         raise InputError("epilogue=tile is modelled only on the A2 and A3, and not with dequant=expand")
 
 
@@ -127,7 +127,7 @@ def _conventions(kind: Kind) -> None:
 
 
 def _stock_kernel(p: MatmulProblem, chip: Chip) -> Variant:
-    return {"kernel": "sliding"} if chip.npu_arch == ARCH_950 else {}
+    return {"kernel": "sliding"} if is_950(chip) else {}
 
 
 def _kernels(p: MatmulProblem) -> list[Variant]:

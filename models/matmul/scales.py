@@ -1,6 +1,6 @@
 """The bias and the scales that the cube applies: those of the fixpipe, MX scales, and the tile of block scales."""
 
-from tilesat.models.ascend.units import ARCH_950, ARCH_A2, FRACTAL
+from tilesat.models.ascend.units import ARCH_950, ARCH_A2, FRACTAL, is_950
 from tilesat.models.matmul import epilogue
 from tilesat.models.matmul.fields import MX_K, SCALE_BLOCK, declare
 from tilesat.models.matmul.residency import resident, streamed
@@ -22,7 +22,7 @@ def check_chip(p: Product, chip: Chip) -> None:
     chip.check_multiplies(p.cube_type)
     if not p.is_weight_only:
         chip.check_multiplies(p.b_type)
-    if p.b_scale in ("mx", "block") and chip.npu_arch != ARCH_950:
+    if p.b_scale in ("mx", "block") and not is_950(chip):
         raise InputError(f"scale_b={p.b_scale} is modelled only on the 950, not on {chip.name}")
     if p.scale_a == "token" and chip.npu_arch not in (ARCH_A2, ARCH_950):
         raise InputError(f"scale_a=token is modelled on the A2, A3 and 950, not on {chip.name}")

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from tilesat.models.blocks.compiler_rules import is_950
+from tilesat.models.ascend.units import is_950
 from tilesat.models.blocks.file import FORMAT
 from tilesat.models.blocks.triton.evidence import Cut
 from tilesat.models.blocks.triton.fitted import Fitted

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from tilesat.models.blocks.compiler_rules import is_950
+from tilesat.models.ascend.units import is_950
 from tilesat.models.blocks.triton.compiler import Compiler
 from tilesat.models.blocks.triton.kernel import Kernel
 from tilesat.models.blocks.triton.launch import Tiling

@@ -9,7 +9,7 @@ from tilesat.core.limits import check_range, new_clock
 from tilesat.core.operator import Instance
 from tilesat.core.scope import Scope
 from tilesat.core.space import MAX_TOP, Space
-from tilesat.models.blocks.compiler_rules import is_950
+from tilesat.models.ascend.units import is_950
 from tilesat.models.blocks.triton import answers
 from tilesat.models.blocks.triton.causes import why_nothing_fits
 from tilesat.models.blocks.triton.emit import prune_text
