@@ -10,8 +10,8 @@ from tilesat.core.operator import Work
 from tilesat.models.ascend.costs import Costs, Transfer, in_step, overlap
 from tilesat.models.ascend.units import BLOCK_BYTES, FRACTAL
 from tilesat.models.ascend.work import convolution_work
+from tilesat.models.conv.geometry import multiplied_type
 from tilesat.schemas.chips import Chip
-from tilesat.schemas.dtypes import DataType
 from tilesat.schemas.problems.conv import Axis
 from tilesat.schemas.problems.conv_forward import ForwardProblem
 from tilesat.solver.expr.expression import Value, ceil_div, maximum, minimum, select
@@ -29,7 +29,7 @@ def minimize_cycles(model: Model, p: ForwardProblem, chip: Chip) -> None:
     depth = model.define("k_fractals", t.K // p.c0)
     instructions = model.define("instructions", t.products * t.m_tiles * t.n_tiles * ceil_div(t.K, t.kL0))
     fractals = t.planes * t.m_fractals * (t.block_n // FRACTAL) * depth
-    cube = costs.multiply(fractals, instructions, DataType.TFLOAT32 if p.hf32 and p.dtype.bytes == 4 else p.dtype)
+    cube = costs.multiply(fractals, instructions, multiplied_type(model, p))
 
     filter_bytes = model.define("filter_bytes", t.products * t.block_n * depth * BLOCK_BYTES)
     fed_a = t.n_tiles * t.planes * t.m_fractals * FRACTAL * depth * BLOCK_BYTES

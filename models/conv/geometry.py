@@ -8,9 +8,11 @@ from tilesat.core.operator import Work
 from tilesat.models.ascend.units import BLOCK_BYTES
 from tilesat.models.ascend.work import convolution_work
 from tilesat.schemas.chips import Chip
+from tilesat.schemas.dtypes import DataType
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.problems.conv import Axis, Conv3dProblem
 from tilesat.solver.expr.expression import Value, align_up, all_of, ceil_div, select
+from tilesat.solver.model import Model
 
 RESULT_BYTES = 1024  # 16 x 16 sums, in float32
 
@@ -71,6 +73,13 @@ def usable_part(chip: Chip, p: Conv3dProblem) -> Chip:
     if p.core_num and p.core_num > chip.cube_cores:
         raise InputError(f"core_num is {p.core_num}, but {chip.name} has {chip.cube_cores} cores: choose another chip")
     return chip.model_copy(update={"cube_cores": p.core_num or chip.cube_cores})
+
+
+def multiplied_type(model: Model, p: Conv3dProblem) -> DataType:
+    """The type at whose speed the cube works. The vendor reads `hf32` only for float32, and a result says so."""
+    if p.hf32 and p.dtype != DataType.FLOAT32:
+        model.notes.append(f"hf32 changes nothing for {p.dtype}: the vendor's kernels read it only for float32.")
+    return DataType.TFLOAT32 if p.hf32 and p.dtype == DataType.FLOAT32 else p.dtype
 
 
 def conv3d_work(p: Conv3dProblem) -> Work:

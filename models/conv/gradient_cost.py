@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 from tilesat.models.ascend.costs import Busy, Costs, Transfer, overlap
 from tilesat.models.ascend.units import FRACTAL_BYTES
-from tilesat.models.conv.geometry import Geometry
+from tilesat.models.conv.geometry import Geometry, multiplied_type
 from tilesat.models.conv.gradient import Gemm
 from tilesat.schemas.chips import Chip
-from tilesat.schemas.dtypes import DataType
 from tilesat.schemas.problems.conv import Conv3dProblem
 from tilesat.solver.expr.expression import Value, maximum
 from tilesat.solver.model import Model, Symbols
@@ -46,8 +45,7 @@ def minimize_cycles(
     steps = model.define("steps", gemm.tiles_m * gemm.tiles_k * gemm.tiles_n)
     fed_a, fed_b = (gemm.k * FRACTAL_BYTES * across for across in (gemm.tiles_n * gemm.m, gemm.tiles_m * gemm.n))
     feed = model.define("load_l0", taps * costs.feed(fed_a, fed_b, steps))
-    dtype = DataType.FLOAT16 if p.hf32 else p.dtype  # hf32 multiplies two fractals as quickly as a 16-bit type
-    cube = model.define("cube", taps * costs.multiply(gemm.m * gemm.k * gemm.n, steps, dtype))
+    cube = model.define("cube", taps * costs.multiply(gemm.m * gemm.k * gemm.n, steps, multiplied_type(model, p)))
     written = gemm.m * gemm.n * 16 * 16 * (32 if for_filter else p.dtype.bits)
     store = costs.store(written, costs.write_percent(None, adds=for_filter), is_double_buffered=t.db_l0c == 2)
 

@@ -144,6 +144,20 @@ def test_conv2d_is_conv3d_with_one_plane():
     assert any("Conv3DV2 at a depth of 1" in note for note in planar.notes)
 
 
+@pytest.mark.parametrize("op", ["conv3d", "conv3d-backprop-input", "conv3d-backprop-filter"])
+def test_hf32_speeds_up_float32_and_is_noted_as_unused_for_other_types(op):
+    def solved(**more):
+        return tilesat.space(op, x_shape=[8, 64, 4, 16, 16], filter_shape=[64, 64, 3, 3, 3], **more).solve()
+
+    def is_noted(result):
+        return any("hf32 changes nothing" in note for note in result.notes)
+
+    narrow, wide = solved(dtype="bf16", hf32=True), solved(dtype="fp32", hf32=True)
+    assert (is_noted(narrow), is_noted(wide)) == (True, False)
+    assert narrow.solutions == solved(dtype="bf16").solutions
+    assert wide.lower_bound < solved(dtype="fp32").lower_bound
+
+
 def test_the_cache_changes_the_cost_and_not_the_count():
     spaces = [tilesat.space("conv2d", **LAYER, cache=cache) for cache in ("warm", "weights", "cold")]
     warm, weights, cold = (space.solve().solutions[0].cost.terms["hbm"] for space in spaces)
