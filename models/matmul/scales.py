@@ -85,5 +85,5 @@ def _mx_rules(model: Model, p: Product) -> None:
     fits = all_of(extent * t.baseK <= _MX_L0_BYTES * MX_GROUP for extent in tiles)
     model.require("mx-l0", fits, HARDWARE, f"the scales of an input's tiles fit their {_MX_L0_BYTES} bytes of L0")
     if sides := streamed(p):
-        spans_loads = divides(sides[-1].k_step * t.baseK, t.scaleKL1) | (t.scaleKL1 >= t.k)
-        model.require("mx-step", spans_loads, KERNEL, "one load of scales spans whole loads of values, or all of K")
+        spans_loads = all_of(divides(side.k_step * t.baseK, t.scaleKL1) for side in sides) | (t.scaleKL1 >= t.k)
+        model.require("mx-step", spans_loads, KERNEL, "one load of scales spans whole loads of each input, or all of K")

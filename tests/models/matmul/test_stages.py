@@ -73,6 +73,13 @@ def test_mx_scales_take_a_byte_for_each_32_values_twice():
     assert usage["l1"].buffers["A scales"] == 2 * 128 * 1024 // 32
 
 
+def test_one_load_of_mx_scales_spans_whole_loads_of_both_inputs():
+    """`mxTypePara` counts those loads for each input, so a longer load of A would bring more scales than L1 counts."""
+    steps = TILE | {"stepKa": 4, "stepKb": 2}
+    assert broken(space("950", **MX), **steps, scaleKL1=256) == ["mx-step"]
+    assert broken(space("950", **MX), **steps, scaleKL1=512) == []
+
+
 def test_convert_widens_b_in_pieces_that_fit_ub():
     found = space(**A16W4)
     verdict = found.verify(TILE | {"vecK": 256, "vecN": 64, "dbL0B": 1})
