@@ -31,7 +31,8 @@ def set_cost(model: Model, p: AttentionProblem, design: Design, chip: Chip) -> N
     cube, transfers = _cube_core(costs, p, design, share)
     vector = _vector_core(costs, p, design, share)
     cold = costs.memory_bytes(p.cache, **_tensor_bytes(p))
-    cube_core = maximum(cube, transfers + costs.misses(cold))
+    with_misses = transfers + costs.misses(cold)
+    cube_core = maximum(cube, with_misses)
     # The two sides take turns as a task starts and ends, for the softmax of one step.
     one_step = _half(p, t) * minimum(t.step_keys, p.seq_kv)
     drain = costs.compute(_SOFTMAX, repeats_of(share.parts * one_step), calls=0, price="SOFTMAX")
@@ -46,7 +47,7 @@ def set_cost(model: Model, p: AttentionProblem, design: Design, chip: Chip) -> N
         maximum(pipeline + tasks, hbm) + merge + overhead,
         terms={
             "cube": cube,
-            "transfer": transfers,
+            "transfer": with_misses,
             "vector": vector,
             "tasks": tasks + drain,
             "hbm": hbm,

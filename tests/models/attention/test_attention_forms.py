@@ -163,6 +163,12 @@ def test_one_long_sequence_reads_its_latent_cache_once(chip):
     assert best.cost.cycles < 1.5 * best.cost.terms["hbm"]
 
 
+def test_the_term_that_bounds_a_decode_is_the_one_that_its_cost_adds_up_from():
+    cost = attention(MLA | {"seq_q": 1, "seq_kv": 131072}).solve().solutions[0].cost
+    assert cost.bound_by == "transfer"
+    assert cost.cycles == sum(cost.terms[name] for name in ("transfer", "tasks", "merge", "overhead"))
+
+
 def test_the_busiest_core_of_a_ragged_batch_matches_steps_dealt_evenly():
     rng = random.Random(0)
     for _ in range(20):
