@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from tilesat.cli.layout import Cell, print_columns
 from tilesat.cli.progress import clear_progress
 from tilesat.schemas.results import (
     Alternative,
@@ -20,7 +21,8 @@ from tilesat.schemas.results import (
     Verdict,
     Violation,
 )
-from tilesat.schemas.terms import VERDICTS, Status, Tiling
+from tilesat.schemas.terms import VERDICTS, Status
+from tilesat.schemas.text import word, words
 
 _BAR_WIDTH = 20
 _MOST_COLUMNS = 6
@@ -65,31 +67,10 @@ def print_json(value: BaseModel | Mapping[str, Any]) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], *, right: Iterable[int] = ()) -> None:
-    """Prints a table, with the columns in `right` aligned right. Users' text is never read as markup."""
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    aligned = set(right)
-    columns = [
-        Column(Text(title), justify="right" if i in aligned else "left", overflow="fold")
-        for i, title in enumerate(header)
-    ]
-    table = Table(*columns, box=None, pad_edge=False, header_style="bold")
-    for row in rows:
-        table.add_row(*(cell if isinstance(cell, Text) else Text(word(cell)) for cell in row))
+    """Prints a table, with the columns in `right` aligned right."""
     say()
-    Console(width=None if sys.stdout.isatty() else 160).print(table)
-
-
-def word(value: object) -> str:
-    """A value as users type it, such as `true` for True."""
-    return str(value).lower() if isinstance(value, bool) else str(value)
-
-
-def words(tiling: Tiling) -> str:
-    """A tiling as `--tiling` takes it."""
-    return ",".join(f"{name}={word(value)}" for name, value in tiling.items())
+    cells = [[cell if isinstance(cell, Cell) else Cell(word(cell)) for cell in row] for row in rows]
+    print_columns(header, cells, set(right))
 
 
 def show_solve(result: SolveResult) -> None:
@@ -284,13 +265,11 @@ def _show_source_lines(subject: Subject, usage: Mapping[str, Usage]) -> None:
         say()
 
 
-def _bar(used: int, capacity: int) -> tuple[Any, str]:
-    from rich.text import Text
-
+def _bar(used: int, capacity: int) -> tuple[Cell, str]:
     share = used / capacity if capacity > 0 else float(used > 0)
     full, empty = "█░" if "utf" in str(sys.stdout.encoding).lower() else "#."
     filled = max(min(round(share * _BAR_WIDTH), _BAR_WIDTH), 0)
-    return Text(full * filled + empty * (_BAR_WIDTH - filled), "red" if used > capacity else "green"), f"{share:.0%}"
+    return Cell(full * filled + empty * (_BAR_WIDTH - filled), "red" if used > capacity else "green"), f"{share:.0%}"
 
 
 def _time(cost: Cost) -> str:

@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
-from tilesat.cli.display import print_table, say, show_solve, show_trust, show_violations, title, words
+from tilesat.cli.display import print_table, say, show_solve, show_trust, show_violations, title
 from tilesat.schemas.kernel_results import MaximalResult, OffsetsResult, Overflow, OverflowAdvice
 from tilesat.schemas.results import Solution
+from tilesat.schemas.text import words
 
 _SHOWN_ERRORS = 20
 _MOST_FIELDS = 8

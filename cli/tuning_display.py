@@ -2,7 +2,8 @@
 
 import math
 
-from tilesat.cli.display import print_table, say, title, word, words
+from tilesat.cli.display import print_table, say, title
+from tilesat.schemas.text import word, words
 from tilesat.schemas.tuning import BankReport, Trial, TuneResult
 
 _MOST_COLUMNS = 10

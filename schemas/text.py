@@ -1,4 +1,6 @@
-"""Makes users' text safe to print. It imports nothing, so the quickest commands can use it."""
+"""Turns users' values into text to print. It imports no library, so the quickest commands can use it."""
+
+from collections.abc import Mapping
 
 
 def printable(text: str) -> str:
@@ -6,3 +8,13 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
+
+
+def word(value: object) -> str:
+    """A value as users type it, such as `true` for True."""
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def words(tiling: Mapping[str, object]) -> str:
+    """A tiling as `--tiling` takes it."""
+    return ",".join(f"{name}={word(value)}" for name, value in tiling.items())

@@ -11,7 +11,6 @@ from pydantic_core import to_jsonable_python
 
 from tilesat.core.catalogue import ASCEND, CATALOGUES, Catalogue, stand_ins
 from tilesat.core.io.files import StrPath
-from tilesat.core.platform import read_platform
 from tilesat.schemas.chips import OLD_910B, RATES, Chip, Device, stock_name
 from tilesat.schemas.errors import InputError, unknown_name
 from tilesat.schemas.names import fold, resolve_keys
@@ -61,6 +60,8 @@ def _find(choice: ChipChoice) -> Device:
         return device
     path = Path(text)
     if path.suffix.lower() == ".ini" or len(path.parts) > 1:
+        from tilesat.core.platform import read_platform
+
         return _named_by_figures(read_platform(path))
     raise _unknown(stock if has_changes else text)
 

@@ -8,22 +8,23 @@ import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Union
 
 from tilesat.core import registry
-from tilesat.core.calibrated import calibrated, read_calibration
 from tilesat.core.chips import ChipChoice, find_chip
 from tilesat.core.io.files import StrPath, note_input
 from tilesat.core.on_chip import for_chip
 from tilesat.core.operator import Instance, Operator
 from tilesat.schemas.base import Schema
-from tilesat.schemas.calibration import Calibration
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.names import fold, resolve_name
 from tilesat.solver.model import Model
 
+if TYPE_CHECKING:
+    from tilesat.schemas.calibration import Calibration
+
 OperatorChoice = Operator | StrPath | Callable[..., Any]
-CalibrationChoice = Calibration | StrPath
+CalibrationChoice = Union["Calibration", StrPath]
 
 
 def operators() -> list[str]:
@@ -40,6 +41,9 @@ def operator(
     """
     if calibration is None:
         return _find(choice, python)
+    from tilesat.core.calibrated import calibrated, read_calibration
+    from tilesat.schemas.calibration import Calibration
+
     fit = calibration if isinstance(calibration, Calibration) else read_calibration(calibration)
     return calibrated(_find(choice, python), fit)
 

@@ -180,8 +180,7 @@ class Instance:
         return self.model if problem == self.problem else self.operator.build(problem, self.chip)
 
 
-@dataclass(frozen=True)
-class DeadEnd:
+class DeadEnd(NamedTuple):
     """A search that found nothing: the rules that it had, those of them that conflict, and the time left."""
 
     instance: Instance

@@ -4,9 +4,7 @@ A model's domains and default conventions keep its cheapest tiling, but not the 
 a narrowed search also looks beyond them, and takes in what it finds there.
 """
 
-import dataclasses
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from tilesat.schemas.errors import LimitError
@@ -25,8 +23,7 @@ if TYPE_CHECKING:
 _UNPROVED = "The proof covers the usual values of the other fields. A short search beyond them found nothing cheaper."
 
 
-@dataclass(frozen=True)
-class Scope:
+class Scope(NamedTuple):
     """A model and the rules to search it under. The user's *demands* are what `fix` and `where` asked for."""
 
     model: Model  # each fixed field has one value
@@ -65,7 +62,7 @@ class Scope:
         model = widen.stretched(self.model, codes)
         evaluation = Evaluation(model, codes)
         kept = [rule for rule in self.rules if rule.name not in self.optional or evaluation.value(rule.condition)]
-        return dataclasses.replace(self, model=model, rules=kept)
+        return self._replace(model=model, rules=kept)
 
     def widened(self, clock: Clock) -> Self | None:
         """For an empty scope: a wider one that is not, or None if no tiling at all meets the demands."""

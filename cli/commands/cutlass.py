@@ -9,6 +9,7 @@ import tilesat
 from tilesat.cli.options import ChipChanges, Json, Words, names_a_file, read_words
 from tilesat.cli.status import Exit
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.text import word
 
 TablePath = Annotated[str, typer.Argument(metavar="TABLE", help="Kernels as JSON Lines, JSON, CSV or Parquet.")]
 ConvKey = Annotated[
@@ -115,8 +116,6 @@ def _read_object(source: str) -> Mapping[str, Any]:
 
 
 def _value(value: Any) -> str:
-    from tilesat.cli.display import word
-
     if isinstance(value, tuple):
         return "x".join(map(str, value))
     return "absent" if value is None else word(value)

@@ -8,6 +8,7 @@ import typer
 import tilesat
 from tilesat.cli.options import Arguments, TimeLimit, Words, with_arguments
 from tilesat.cli.status import Exit
+from tilesat.schemas.text import words
 
 if TYPE_CHECKING:
     from tilesat.schemas.dispatch import Dispatch, Failure, Proof
@@ -92,7 +93,7 @@ def prove(
 
 
 def _show_table(table: "Dispatch") -> None:
-    from tilesat.cli.display import print_table, say, show_trust, words
+    from tilesat.cli.display import print_table, say, show_trust
 
     title = f"{table.op} on {table.chip}"
     if table.infeasible_at is not None:
@@ -120,7 +121,7 @@ def _show_table(table: "Dispatch") -> None:
 
 
 def _show_proof(proof: "Proof") -> None:
-    from tilesat.cli.display import say, show_trust, words
+    from tilesat.cli.display import say, show_trust
 
     title, author = f"{proof.op} on {proof.chip}", "program" if proof.command else "rule"
     if proof.failure:
@@ -138,7 +139,7 @@ def _show_proof(proof: "Proof") -> None:
 
 
 def _show_failure(title: str, author: str, failure: "Failure", *, is_illegal: bool) -> None:
-    from tilesat.cli.display import say, show_repair, words
+    from tilesat.cli.display import say, show_repair
 
     if not is_illegal:
         outcome = "is not judged"

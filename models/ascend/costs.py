@@ -8,7 +8,7 @@ Every price is a time, so a device that is twice as slow has every price doubled
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tilesat.models.ascend.prices import family_of
 from tilesat.schemas.chips import Chip, stock_name
@@ -22,16 +22,14 @@ _SECTOR_BYTES = 128
 _PIECES = {512: 1, 256: 2, 128: 4, 64: 8}  # into which a 512-byte line is cut, by the alignment of what is written
 
 
-@dataclass(frozen=True, eq=False)
-class Transfer:
+class Transfer(NamedTuple):
     """A load or a store, and whether its buffer has a second copy."""
 
     cycles: Value
     is_double_buffered: Value
 
 
-@dataclass(frozen=True, eq=False)
-class Busy:
+class Busy(NamedTuple):
     """The cycles for which a core's two sides are busy. They run beside each other, so the longer sets the time."""
 
     compute: Value  # the arithmetic, with the transfers that it must wait for

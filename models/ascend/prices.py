@@ -2,8 +2,8 @@
 
 import functools
 import tomllib
-from dataclasses import dataclass, field
 from importlib import resources
+from typing import NamedTuple
 
 from tilesat.models.ascend.units import ARCH_950, ARCH_A2
 from tilesat.schemas.chips import Chip
@@ -14,13 +14,12 @@ _BASE_FAMILY = "A2"
 _A2_MEGABYTES_PER_SECOND, _A2_LISTED_RATE = 1_600_000, 32
 
 
-@dataclass(frozen=True)
-class Family:
+class Family(NamedTuple):
     """The chips that share prices. `errors` holds cross-validated median errors, by operator and regime."""
 
     name: str | None
-    prices: dict[str, int] = field(default_factory=dict)
-    errors: dict[str, dict[str, float]] = field(default_factory=dict)
+    prices: dict[str, int]
+    errors: dict[str, dict[str, float]]
 
     def memory_rate(self, chip: Chip) -> int:
         """The most bytes that memory gives the whole chip in a cycle."""
@@ -36,7 +35,7 @@ def family_of(chip: Chip) -> Family:
 
 @functools.cache
 def _family(name: str | None) -> Family:
-    family = Family(name)
+    family = Family(name, {}, {})
     for file in resources.files("tilesat.models.ascend").iterdir():
         if file.name.endswith(".toml"):
             tables = tomllib.loads(file.read_text(encoding="utf-8"))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from tilesat.cli.main import build_app
+from tilesat.cli.app import build_app
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 TRIES = int(os.environ.get("TILESAT_BAD_INPUTS", 18))

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 import tilesat
-from tilesat.cli import main
 from tilesat.core.io.files import MIB, read_bytes
 from tilesat.core.io.journal import locked
 from tilesat.models.cutlass.table_file import read_kernels
@@ -51,10 +50,10 @@ def test_a_read_only_file_is_not_replaced(cli, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize(("failure", "status", "said"), [(KeyboardInterrupt, 130, ""), (MemoryError, 3, "error")])
 def test_ctrl_c_at_start_up_and_full_memory_give_no_traceback(cli, monkeypatch, failure, status, said):
-    def fail():
+    def fail(first_word):
         raise failure
 
-    monkeypatch.setattr(main, "build_app", fail)
+    monkeypatch.setattr("tilesat.cli.app.build_app", fail)
     outcome = cli("chips")
     assert (outcome.status, outcome.err[:5]) == (status, said)
 

@@ -6,9 +6,8 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilesat.core.io.csv_text import ROW_LABEL, SplitLine, open_csv, parse_rows
 from tilesat.core.io.files import StrPath, read_bytes
@@ -24,8 +23,7 @@ BLOCK_ROWS = 2**16
 _CHUNK_ROWS = 2**12
 
 
-@dataclass(frozen=True)
-class Sheet:
+class Sheet(NamedTuple):
     """Some rows of a table, as columns. `lines` has each row's line in the file, or for Parquet its number."""
 
     path: StrPath
