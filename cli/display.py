@@ -104,7 +104,7 @@ def show_verdict(verdict: Verdict) -> None:
     print_table(["field", "value", ""], rows, right=[1])
     _show_figures(verdict.usage, verdict.cost if verdict.legal else None)
     _show_source_lines(verdict, verdict.usage)
-    if verdict.legal is False:
+    if verdict.legal is False and not verdict.legal_with:  # a note names those choices
         say()
         show_repair(verdict, "")
     show_trust(verdict, verdict.legal is True and verdict.cost is not None)
@@ -155,6 +155,9 @@ def _show_findings(verdict: Verdict) -> None:
 
 def show_repair(verdict: Verdict, indent: str) -> None:
     """Prints the legal tilings that are nearest to an illegal one."""
+    if verdict.legal_with:
+        say(f"{indent}It is legal with {' or '.join(verdict.legal_with)}. Add that if you meant it.")
+        return
     if verdict.repair is None:
         say(f"{indent}No legal tiling was found; `tilesat solve` says why.")
         return

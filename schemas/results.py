@@ -111,6 +111,7 @@ class Verdict(Subject):
 
     `legal` is None for a tiling that is not judged, and `uncovered` then says what lies outside the model.
     `repair` is the nearest legal tiling. If it leaves an estimate no margin, `recommended` is the nearest that does.
+    There is no repair if `legal_with` lists choices, such as `kernel=api`, that the problem left out and that suit it.
     """
 
     legal: bool | None
@@ -123,6 +124,7 @@ class Verdict(Subject):
     repair: Solution | None
     recommended: Solution | None = None
     uncovered: list[Violation] = []
+    legal_with: list[str] = []
 
 
 class RowVerdict(Result):

@@ -33,11 +33,11 @@ def verdict(space: SpaceBase, given: Codes, clock: Clock, wants_repair: bool) ->
     if any(model.variables_read([rule.condition], given) for rule in faults):  # a completed field shares the blame
         notes += listed_bounds(model, given)
     nearest, recommended = None, None
-    if violations and wants_repair:
-        if suiting := _suiting_variants(space, stated, clock):  # the problem needs mending, not the tiling
-            notes += suiting
-        else:
-            nearest, recommended = _repairs(space, given, clock, notes)
+    suiting = _suiting_variants(space, stated, clock) if violations and wants_repair else []
+    if suiting:  # the problem needs mending, not the tiling
+        notes.append(f"This tiling is legal with {' or '.join(suiting)}. Add that if you meant it.")
+    elif violations and wants_repair:
+        nearest, recommended = _repairs(space, given, clock, notes)
     is_meaningful = not any(rule.gate for rule in broken)  # the formulas hold only inside the gates
     return Verdict(
         **subject,
@@ -51,6 +51,7 @@ def verdict(space: SpaceBase, given: Codes, clock: Clock, wants_repair: bool) ->
         usage=evaluation.usage() if is_meaningful else {},
         repair=nearest,
         recommended=recommended,
+        legal_with=suiting,
     )
 
 
@@ -155,4 +156,4 @@ def _suiting_variants(space: SpaceBase, given: Codes, clock: Clock) -> list[str]
             continue
         if is_legal:
             suiting.append(" ".join(f"{name}={value}" for name, value in variant.items()))
-    return [f"This tiling is legal with {' or '.join(suiting)}. Add that if you meant it."] if suiting else []
+    return suiting
