@@ -43,11 +43,19 @@ class TilingStruct(Dialect):
         if isinstance(source, bytes) or offset is not None or source.suffix.lower() in (*SHEETS, *JSONS):
             return None
         structs = read_structs(operator.name, str(source), decoded(dump_bytes(source)))
-        return [_row(operator, struct) for struct in structs if struct.label and struct.owner == "tiling"] or None
+        names = {name for struct in structs if struct.label and struct.owner == "tiling" for name in struct.members}
+        return [_row(operator, struct) for struct in structs if _is_a_tiling(struct, names)] or None
+
+
+def _is_a_tiling(struct: Struct, names: set[str]) -> bool:
+    """Whether it is emitted code, or a user's copy or edit of that. One name alone may be another object's."""
+    return len(struct.members.keys() & names) >= (1 if struct.owner == "tiling" else 2)
 
 
 def _row(operator: Operator, struct: Struct) -> Row:
     """The statements count, and not the comment, where a user has changed a size."""
+    if not struct.label:
+        return Row(struct.place, unsupported="a member is set again, with no `// tilesat` comment to give the problem")
     sizes = {name: value for name, value in struct.members.items() if name in operator.problem.model_fields}
     problem, chip = struct.label.get("problem", {}) | sizes, struct.label.get("chip")
     with at_place(struct.place):

@@ -5,7 +5,7 @@ import os
 import re
 import struct
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,12 @@ _TOKEN = re.compile(rf"[^{_SEPARATORS}]+")
 _ONLY_NUMBERS = re.compile(rf"[-0-9a-fA-FxX{_SEPARATORS}]*+")
 _WORD = re.compile(r"(?P<decimal>-?[0-9]{1,10})(?:\.00?)?|0[xX][0-9a-fA-F]{1,8}")  # 2.000 may be 2000
 _FIELD_NAME = re.compile(r"base[_ ]?[mnk]|single[_ ]?core|step[_ ]?[mnk]|depth[_ ]?[ab]1", re.IGNORECASE)
+_HEADER = re.compile(rf"(?:(?:{_FIELD_NAME.pattern})\w{{0,9}}+[^\n:=(]{{1,400}}?){{3}}", re.IGNORECASE)
+_NUMBER = rf"[0-9][\w.]{{0,20}}+[{_SEPARATORS}]++-?"
+_EIGHT_NUMBERS = re.compile(
+    rf"{_NUMBER}(?:{_NUMBER}){{6}}[0-9]"
+)  # these two spare most lines of a log from being split
+_LIST_START = re.compile(rf"[:=][{_SEPARATORS}]*+-?{_NUMBER}[0-9]")
 _HEX_BYTES = re.compile(r"(?:[0-9a-fA-F]{2}\s*+){200,}+")
 _ROW_KEYS = {"problem", "tiling", "solutions", "chip", "info_dict"}
 
@@ -62,14 +68,17 @@ def read_dump(op: str, place: str, data: bytes, offset: int | None) -> list[Row]
     if b"\0" in data[: WORDS * WORD_BYTES]:
         return [_at_offset(place, _unpacked(place, data), offset)]
     text = decoded(data).strip("\ufeff")
-    is_only_numbers = _ONLY_NUMBERS.fullmatch(text) and re.search("[0-9]", text)
-    if lists := _word_lists(place, text) if is_only_numbers else _lists_among_text(place, text):
-        return [_at_offset(at, words, offset) for at, words in lists]
-    if offset is not None:
+    if _ONLY_NUMBERS.fullmatch(text) and re.search("[0-9]", text):
+        return [_at_offset(at, words, offset) for at, words in _word_lists(place, text)]
+    is_json = re.match(r'[\s\[]*+\{\s*+"', text)
+    named = _json_rows(place, text) if is_json else _statement_rows(read_structs(op, place, text, _SPELLINGS))
+    names_fields = bool(named or _FIELD_NAME.search(text))
+    is_table = names_fields and not named and (is_json or _HEADER.search(text))
+    lists = [] if is_table else _lists_among_text(place, text, must_be_structs=not names_fields)
+    if offset is not None and not lists:
         raise InputError(f"{place}: an offset counts words, but this is neither a list of words nor their bytes")
-    if re.match(r'[\s\[]*+\{\s*+"', text):
-        return _json_rows(place, text)
-    return _statement_rows(read_structs(op, place, text, _SPELLINGS)) or None
+    rows = [*(named or ()), *(_at_offset(at, words, offset) for at, words in lists)]
+    return (rows if is_json else sorted(rows, key=lambda row: int(row.place.rpartition(":")[2]))) or None
 
 
 def _row(place: str, members: Mapping[str, Any], label: Mapping[str, Any]) -> Row:
@@ -98,14 +107,21 @@ def _check_length(place: str, words: str | bytes) -> None:
         raise InputError(f"{place}: the words take more than the limit of {MAX_WORDS_BYTES // MIB} MiB")
 
 
+def _hexadecimal_words(place: str, text: str) -> Sequence[int] | None:
+    """The words of a text with no `0x` that holds bytes or whole words. A decimal has no leading 0."""
+    tokens = text.split()
+    if not _HEX_BYTES.fullmatch(text.strip()) or not (len(tokens) == 1 or re.search(r"\b0\w", text)):
+        return None
+    if set(map(len, tokens)) == {2 * WORD_BYTES}:
+        return [_word(place, f"0x{token}") for token in tokens]
+    return _unpacked(place, bytes.fromhex("".join(tokens)))
+
+
 def _word_lists(place: str, text: str) -> list[tuple[str, Sequence[int]]]:
     """One list a line if the first line is long. Otherwise the lines are parts of one list."""
     _check_length(place, text)
-    is_one_run = len(text.split(maxsplit=1)) == 1
-    if _HEX_BYTES.fullmatch(text.strip()) and (is_one_run or re.search(r"\b0\w", text)):  # a decimal has no leading 0
-        if {len(token) for token in text.split()} == {2 * WORD_BYTES}:
-            return [(place, [_word(place, f"0x{token}") for token in text.split()])]
-        return [(place, _unpacked(place, bytes.fromhex("".join(text.split()))))]
+    if words := _hexadecimal_words(place, text):
+        return [(place, words)]
     lines = [(f"{place}:{number}", _TOKEN.findall(line)) for number, line in enumerate(text.splitlines(), 1)]
     lists = [(at, [_word(at, token) for token in tokens]) for at, tokens in lines if tokens]
     if len(lists) > 1 and len(lists[0][1]) > _LONGEST_WRAPPED:
@@ -113,31 +129,41 @@ def _word_lists(place: str, text: str) -> list[tuple[str, Sequence[int]]]:
     return [(place, [word for _, words in lists for word in words])]
 
 
-def _lists_among_text(place: str, text: str) -> list[tuple[str, Sequence[int]]]:
-    """The long lists of numbers in a text that names no field. A list may follow a heading such as `tiling data:`."""
-    if _FIELD_NAME.search(text):
-        return []
+def _lists_among_text(place: str, text: str, must_be_structs: bool) -> list[tuple[str, Sequence[int]]]:
+    """The long lists of numbers in a text, each after a heading such as `tiling data:`, or none.
+
+    A log that also names fields may print tensors too. There, a heading counts only if one of its lists is a struct.
+    """
     lines = text.splitlines()
     long_lists = {}
     for number, line in enumerate(lines, 1):
-        if len(line) > 2 * _LONGEST_WRAPPED:
+        if len(line) > 2 * _LONGEST_WRAPPED and _EIGHT_NUMBERS.search(line):
             _check_length(place, line)
             heading, tokens = _longest_list(line)
             if _count_numbers(tokens) > _LONGEST_WRAPPED:
-                long_lists[number] = heading, tokens
-    if long_lists:
-        first_heading, _ = next(iter(long_lists.values()))
-        _check_none_is_cut(place, lines, first_heading)
-    places = {f"{place}:{number}": tokens for number, (_, tokens) in long_lists.items()}
-    return [(at, [_word(at, token) for token in tokens]) for at, tokens in places.items()]
+                long_lists[f"{place}:{number}"] = heading, tokens
+    headings = {heading for heading, tokens in long_lists.values() if must_be_structs or _may_be_a_struct(tokens)}
+    if headings:
+        _check_none_is_cut(place, lines, headings)
+    return [(at, _words(at, tokens)) for at, (heading, tokens) in long_lists.items() if heading in headings]
 
 
-def _check_none_is_cut(place: str, lines: Sequence[str], heading: str) -> None:
+def _may_be_a_struct(tokens: Sequence[str]) -> bool:
+    """Also one that is cut, or has other text beside it."""
+    words = _hexadecimal_words("", " ".join(tokens)) or [word for word in map(_as_word, tokens) if word is not None]
+    return len(words) == WORDS or bool(list(_likely_offsets([*words, *[0] * (WORDS - _LONGEST_WRAPPED)])))
+
+
+def _words(place: str, tokens: Sequence[str]) -> Sequence[int]:
+    return _hexadecimal_words(place, " ".join(tokens)) or [_word(place, token) for token in tokens]
+
+
+def _check_none_is_cut(place: str, lines: Sequence[str], headings: Collection[str]) -> None:
     """A short list under the heading of a struct is a struct that was cut."""
     for number, line in enumerate(lines, 1):
-        if heading in line:
+        if _LIST_START.search(f":{line}"):
             own, tokens = _longest_list(line)
-            if own == heading and 1 < _count_numbers(tokens) == len(tokens) <= _LONGEST_WRAPPED:
+            if own in headings and 1 < _count_numbers(tokens) == len(tokens) <= _LONGEST_WRAPPED:
                 raise InputError(f"{place}:{number} has {len(tokens)} words, but a TCubeTiling has {WORDS}")
 
 
@@ -152,13 +178,19 @@ def _count_numbers(tokens: Sequence[str]) -> int:
     return sum(token.lstrip("-")[:1].isdecimal() for token in tokens)
 
 
-def _word(place: str, token: str) -> int:
+def _as_word(token: str) -> int | None:
     """Programs print a word as signed, as unsigned or in hexadecimal."""
     found = _WORD.fullmatch(token)
     value = None if not found else int(found["decimal"]) if found["decimal"] else int(token, 16)
     if value is None or not -(2**31) <= value < 2**32:
-        raise InputError(f"{place}: {token[:30]!r} is no 32-bit word; print the data as int32, or give its bytes")
+        return None
     return value - 2**32 if value >= 2**31 else value
+
+
+def _word(place: str, token: str) -> int:
+    if (word := _as_word(token)) is None:
+        raise InputError(f"{place}: {token[:30]!r} is no 32-bit word; print the data as int32, or give its bytes")
+    return word
 
 
 def _at_offset(place: str, words: Sequence[int], offset: int | None) -> Row:
@@ -195,7 +227,8 @@ def _likely_offsets(words: Sequence[int]) -> Iterator[int]:
 
 def _statement_rows(structs: Sequence[Struct]) -> list[Row]:
     """A struct between two broken ones may be made of both, as when two processes print at once."""
-    structs = [found for found in structs if found.members.keys() - {"M", "N"}]  # other objects have an M too
+    owners = {found.owner for found in structs if found.members.keys() - {"M", "N"}}  # other objects have an M too
+    structs = [found for found in structs if found.owner in owners]
     whys = [lack(found, [name for name in _NEEDED if _is_given(name, found)]) for found in structs]
     rows = []
     for number, (found, why) in enumerate(zip(structs, whys, strict=True)):
