@@ -1,4 +1,4 @@
-"""Reads the tuning banks of the forward convolutions, and says why those of the gradients are not judged."""
+"""Reads the tuning banks of the forward convolutions, and says why those of the gradients are not read."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -30,18 +30,28 @@ class Banks(Dialect):
         entries = bank_rows(path)
         if entries is None:
             return None
+        listed = list(entries)
+        whys = [_why_unread(operator, entry) for _, entry in listed]
+        if all(whys):
+            raise InputError(f"{path}: {whys[0]}")
         chip, figures = named_part(path)
-        return [_row(operator, place, entry, chip, figures) for place, entry in entries]
+        return [
+            Row(place, unsupported=why) if why else _row(operator, place, entry, chip, figures)
+            for (place, entry), why in zip(listed, whys, strict=True)
+        ]
+
+
+def _why_unread(operator: Operator, entry: Mapping[str, Any]) -> str | None:
+    op = str(entry.get("op"))[:60]
+    if op in _GRADIENTS:  # in the vendor's source, only the 950's tiling code asks these banks
+        return f"tuning banks of {op} are not read: they are for the 950's own gradient kernel, which is not modelled"
+    if op not in _OPERATORS:
+        return f"tuning banks of {op!r} are not read for {operator.name}"
+    return None if _OPERATORS[op] == operator.name else f"a bank of {op} is read by the operator {_OPERATORS[op]}"
 
 
 def _row(operator: Operator, place: str, entry: Mapping[str, Any], chip: str | None, figures: Mapping[str, int]) -> Row:
-    op = str(entry.get("op"))[:60]
-    if op in _GRADIENTS:  # in the vendor's source, only the 950's tiling code asks these banks
-        return Row(place, unsupported=f"an entry of {op} is for the 950's own gradient kernel, which is not modelled")
-    if op not in _OPERATORS:
-        return Row(place, unsupported=f"tuning banks of {op!r} are not read for {operator.name}")
-    if _OPERATORS[op] != operator.name:
-        return Row(place, unsupported=f"an entry of {op} is judged by the operator {_OPERATORS[op]}")
+    op = entry["op"]
     info, knowledge = (_numbers(place, entry, part) for part in ("info_dict", "knowledge"))
     try:
         if why := _unmodelled(info, knowledge):

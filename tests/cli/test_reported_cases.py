@@ -6,10 +6,9 @@ import shutil
 import pytest
 
 CASES = 39
-OPEN = {33: pytest.mark.xfail(strict=True, reason="a bank that is not judged exits 3, where the case allows 0 to 2")}
 
 
-@pytest.mark.parametrize("number", [pytest.param(n, marks=OPEN.get(n, ())) for n in range(1, CASES + 1)])
+@pytest.mark.parametrize("number", range(1, CASES + 1))
 def test_a_reported_case_gets_its_answer(number, cli, data, reference, tmp_path, monkeypatch):
     cases = reference("reports/cases.jsonl")
     assert len(cases) == CASES

@@ -51,14 +51,31 @@ def test_an_entry_of_a2_has_the_cores_of_its_files_name(tmp_path):
         ("conv2d", "Conv2DV2", INFO | {"bDtype": 2}, FLAT, "data types"),
         ("conv2d", "Conv2DV2", INFO, FLAT | {"khL1": 1}, "khL1"),
         ("conv2d", "Conv2DV2", INFO | {"strideH": 100}, FLAT, "outside the model"),
-        ("conv2d", "Conv3DV2", INFO | DEPTH, FLAT, "the operator conv3d"),
-        ("conv2d", "MatMulV3", {}, {}, "not read for conv2d"),
-        ("conv3d-backprop-filter", "Conv3DBackpropFilterV2", {}, {}, "950's own gradient kernel"),
     ],
 )
 def test_what_is_not_judged(tmp_path, operator, op, info, knowledge, why):
     (row,) = judged(tmp_path, operator, op, info, knowledge)
     assert row.legal is None and why in row.unsupported
+
+
+@pytest.mark.parametrize(
+    ("operator", "op", "why"),
+    [
+        ("conv2d", "Conv3DV2", "the operator conv3d"),
+        ("conv2d", "MatMulV3", "not read for conv2d"),
+        ("conv3d-backprop-filter", "Conv3DBackpropFilterV2", "not read: .* 950's own gradient kernel"),
+    ],
+)
+def test_a_bank_that_the_operator_does_not_read_is_refused(tmp_path, operator, op, why):
+    with pytest.raises(tilesat.InputError, match=why):
+        judged(tmp_path, operator, op, {}, {})
+
+
+def test_another_operators_entry_among_its_own_is_not_judged(tmp_path):
+    entries = [{"info_dict": INFO, "knowledge": FLAT, "op": op} for op in ("Conv3DBackpropInputV2", "Conv2DV2")]
+    path = tmp_path / "Ascend950PR_9589_32_AiCore_Conv2DV2_runtime_kb.json"
+    path.write_text("\n".join(map(json.dumps, entries)))
+    assert [row.legal for row in tilesat.verify_file("conv2d", path)] == [None, True]
 
 
 def test_a_value_that_is_no_number(tmp_path):
