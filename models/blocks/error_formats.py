@@ -72,8 +72,10 @@ FORMATS = (
         rf"out of memory in scope (?:wmma\.)?(?P<memory>[\w.]{{1,40}}+) buffer {_BUFFER} required size <size> "
         "current offset <offset> memory limit <available>",
     ),
-    Format(TRITON, rf"out of resource (?:shared memory|(?!threads|registers)\w{{1,400}}+) {_LIMITS}", "smem"),
+    Format(TRITON, rf"out of resources? (?:shared memory|(?!threads|registers)\w{{1,400}}+) {_LIMITS}", "smem"),
     Format("XLA", "shared memory size limit exceeded requested <needed> available <available>", "smem"),
+    Format("AMD's LLVM", "local memory <needed> exceeds limit <available>", "smem"),
+    Format("CANN", "compiler alloc ub size <needed> exceeds the maximum simt ub limit <available>", "ub"),
     Format("CANN", r"coredim (?:is )?(?=[\d,]{5})<needed>", GRID),
     Format("CANN", "value <needed> for parameter (?:coredim|blockdim|numblocks)", GRID),
     Format("CANN", "blockdim <needed> kernel launch fail", GRID),
@@ -132,9 +134,10 @@ FORMATS = (
     ),
     Format(
         "CANN",
-        "ub address out of bounds",
-        step="at run time, the kernel went past the end of UB. Buffers that are too large can cause that, and so can a "
-        "wrong index. To rule out the first, list them (`tilesat init kernel.toml`) and run `tilesat verify`",
+        r"(?:ub(?<!\wub)|l1|l0[abc]|bias table) (?:address )?(?:is )?out of (?:bounds|range)|maximum range of l0",
+        step="at run time, the kernel went past the end of UB, L1 or L0. Buffers that are too large can cause that, "
+        "and so can a wrong index. To rule out the first, list them (`tilesat init kernel.toml`) and run "
+        "`tilesat verify`",
     ),
     Format(
         "CANN",
@@ -169,6 +172,11 @@ FORMATS = (
         step="static shared memory is limited to 48 KiB. Shrink the tiles, or use dynamic shared memory",
     ),
     Format(
+        "CUDA",
+        "too many resources requested for launch",
+        step="a block needs more registers than it may have. Give it fewer threads, or each thread a smaller tile",
+    ),
+    Format(
         "TileLang",
         "failed to set the allowed dynamic shared memory size to <needed>",
         step="the kernel needs {needed} bytes of shared memory, and this GPU has less; `tilesat chips` lists the "
@@ -197,5 +205,11 @@ FORMATS = (
         "failed to run bishengh?ir",
         step="the compiler failed, and this log shows no overflow. The cause is in another line with `error:`. "
         "`tilesat verify FILE.py::KERNEL --tiling ...` compiles the kernel with no device, and prints it",
+    ),
+    Format(
+        "CANN",
+        "core execution is abnormal",
+        step="a kernel stopped at run time, and this log does not say why. The cause is in the line with `errorStr`, "
+        "here or in the plog under ~/ascend/log: give that line",
     ),
 )

@@ -21,6 +21,7 @@ _AXES_HELD = {"l0a": (0, 2), "l0b": (1, 2), "l0c": (0, 1), "ub": (0, 1)}  # of M
 _ACCUMULATOR_BYTES = 4  # of an element in L0C
 _MOST_UB_BYTES = 64  # for each element of a matmul's result: eight doubled fp32 tensors
 _NARROW = 8  # fewer fp32 elements than this do not fill a row of 32 bytes
+_AMD_SHARED = 65536
 _A2 = "Ascend910B3"
 
 
@@ -70,6 +71,8 @@ def _cautions(errors: Sequence[Overflow], guesses: Sequence[Guess]) -> Iterator[
         yield f"A row is padded to 32 bytes, so a value under {_NARROW} helps only if that block is not the last axis."
     if guesses and any(error.without_doubling for error in errors):
         yield "These guesses are without doubling too. To keep it, take half as much."
+    if any(error.memory == SHARED and error.available == _AMD_SHARED for error in errors):
+        yield "AMD's GPUs, such as the MI300, have this capacity too. tilesat does not compile for them."
     if any(error.buffer for error in errors):
         yield "Later buffers are not counted, so a guess may overflow again. TL_ASCEND_MEMORY_PLANNING shares space."
     if any(error.reserved for error in errors):
