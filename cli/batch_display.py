@@ -66,7 +66,10 @@ def _show_ranking(ranking: ProfileRanking) -> None:
         say(f"... and {more:,} more, which --json and --export list")
     tiled = _percent(ranking.tiled_us, ranking.measured_us)
     say(f"\nThe profile has {ranking.calls:,} calls that take {ranking.measured_us:,.1f} us; {tiled} of that is tiled")
-    say(f"By the model, better tilings could save {ranking.saving_us:,.1f} us")
+    if any(kernel.saving_us is not None for kernel in ranking.kernels):
+        say(f"By the model, better tilings could save {ranking.saving_us:,.1f} us")
+    elif ranking.kernels:
+        say("No saving is judged, because the cost has no known error for these kernels on this chip")
 
 
 def _kernel_cells(kernel: Saving) -> list[str]:

@@ -122,7 +122,7 @@ def test_only_a_gap_beyond_the_error_is_a_saving_and_calls_multiply_it(tmp_path)
 def test_a_cost_without_a_known_error_claims_no_saving(tmp_path, cli):
     path = save(tmp_path / "p.csv", [linear(64, 128, 32, 1e6, dtype="FLOAT16")])
     outcome = cli("batch", path, "-o", tmp_path / "r.jsonl", "--chip", "310P3", "--workers", 1)
-    assert "not judged" in outcome.out and "could save 0.0 us" in outcome.out and "ran on 20 cores" in outcome.out
+    assert "not judged" in outcome.out and "No saving is judged" in outcome.out and "ran on 20 cores" in outcome.out
 
 
 def test_both_tables_give_one_ranking_however_they_are_saved(tmp_path):
