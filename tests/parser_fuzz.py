@@ -1,14 +1,16 @@
-"""Mutates what users type, and looks for a traceback or a hang. Key headers have their own `fuzz.py`.
+"""Mutates what users type or bring, and looks for a traceback or a hang. Key headers have their own `fuzz.py`.
 
-python -m tests.parser_fuzz expressions|words|akg|kernels|errors SECONDS [SEED]
+python -m tests.parser_fuzz GROUP CPU_SECONDS [SEED], where the groups are the keys of PARSERS.
 """
 
 import contextlib
+import functools
 import io
 import json
 import random
 import re
 import signal
+import struct
 import sys
 import tempfile
 import time
@@ -18,18 +20,24 @@ from pathlib import Path
 
 import tilesat
 from tests.models.blocks.test_error_formats import GRID, SMEM, UB, WORDINGS
+from tests.models.conv import test_bank
+from tests.models.cutlass.test_profiler import RUN
 from tilesat import akg
-from tilesat.cli import kernel_display
+from tilesat.cli import batch_display, kernel_display, key_display
 from tilesat.cli.options import Arguments
 from tilesat.core.io.read import read_json
 from tilesat.core.io.words import read_words
 from tilesat.core.loading import operator
+from tilesat.core.request import Request
 from tilesat.models.akg.dialect import open_entry
 from tilesat.models.akg.repository import Entry
 from tilesat.models.blocks.compiler_log import EXAMPLE
+from tilesat.models.matmul.tcube import MEMBERS
 from tilesat.schemas.errors import InputError, LimitError
 from tilesat.solver.expr.expression import Expr
 from tilesat.solver.queries.over_sizes import TileRule
+from tilesat.tools.batch.sources import NetworkOptions, open_source
+from tilesat.tools.shapes.program import read_tilings
 from tilesat.tools.shapes.ranges import Shapes
 from tilesat.tools.shapes.rule_text import read_rule
 
@@ -114,6 +122,95 @@ def kernel(text, folder):
                  repair=False, time_limit=1)  # fmt: skip
 
 
+def cube_tiling(text, folder):
+    name = ("fuzzed.log", "fuzzed.txt", "fuzzed.json")[len(text) % 3]
+    tilesat.verify_file("matmul", _saved(folder / name, text), time_limit=1, word_offset=2 if "@" in text else None)
+
+
+def cube_bytes(text, _folder):
+    """Each number becomes a word."""
+    words = [int(digits[:20]) % 2**32 for digits in re.findall(r"-?[0-9]+", text)]
+    tilesat.verify_file("matmul", struct.pack(f"<{len(words)}I", *words)[text.count("(") :], time_limit=1)
+
+
+def own_struct(text, folder):
+    tilesat.verify_file(
+        "reduce" if "reduce" in text else "elementwise", _saved(folder / "fuzzed.h", text), time_limit=1
+    )
+
+
+def t1_values(text, folder):
+    parameters = [{"Name": "a", "Values": text}, {"Name": "block_size_x", "Values": [1, 64]}]
+    space = {"TuningParameters": parameters, "Conditions": [{"Expression": "a != block_size_x"}]}
+    t1_file(json.dumps({"ConfigurationSpace": space}), folder)
+
+
+def t1_file(text, folder):
+    tilesat.space(_saved(folder / "t1.json", text)).count()
+
+
+def key_log(text, _folder):
+    for info in _softmax_keys().decode_log(text):
+        key_display.explanation(info)
+
+
+@functools.cache
+def _softmax_keys():
+    return tilesat.keys(EXAMPLES / "keys/softmax_tiling_key.h")
+
+
+def key_branches(text, folder):
+    keys = tilesat.keys(_saved(folder / "kernel.cpp", text))
+    keys.check()
+    key_display.explanation(keys.decode(keys.count() + sum(keys) % 2**63))
+
+
+def key_config(text, folder):
+    _saved(folder / "a_key.h", (EXAMPLES / "keys/softmax_tiling_key.h").read_text())
+    tilesat.check_keys(folder / "a_key.h", config=_saved(folder / "keys.toml", text))
+
+
+def key_baseline(text, folder):
+    header = _saved(folder / "a_key.h", (EXAMPLES / "keys/mistakes.h").read_text())
+    tilesat.check_keys(header, baseline=_saved(folder / "known.json", text), update_baseline=len(text) % 2 == 0)
+
+
+def profile(text, folder):
+    """The cells of one kernel, with `|` between them."""
+    cells = ['"' + cell.replace('"', '""') + '"' for cell in text.split("|")]
+    path = _saved(folder / "profile.csv", f"{PROFILE_HEADER}\n{','.join(cells)}\n")
+    open_source(path, Request.of(None, {}), NetworkOptions({}, None, False, True))
+    if _is_followed_up(text):
+        with contextlib.redirect_stdout(io.TextIOWrapper(io.BytesIO())), tempfile.TemporaryDirectory() as scratch:
+            done = tilesat.batch(path, Path(scratch, "results.jsonl"), workers=1, vector=True, time_limit=1)
+            batch_display.show_batch(done)
+
+
+def program_rows(text, folder):
+    path = _saved(folder / "printed.csv", text)
+    read_tilings(_add_shapes(), path)
+    if _is_followed_up(text):
+        tilesat.prove("elementwise", run=["cat", str(path)], n="1..3", time_limit=2)
+
+
+@functools.cache
+def _add_shapes():
+    return Shapes(Request.of("elementwise", {"n": "1..3"}))
+
+
+def _is_followed_up(text):
+    """What comes after reading is slow, so only some cases go on to it."""
+    return len(text) % 16 == 0
+
+
+def profiler_table(text, folder):
+    tilesat.verify_file("cutlass-gemm", _saved(folder / "report.csv", text), time_limit=1)
+
+
+def convolution_bank(text, folder):
+    tilesat.verify_file("conv2d", _saved(folder / "Ascend950PR_9589_32_AiCore_Conv2DV2_runtime_kb.json", text))
+
+
 def _saved(path, text):
     path.write_bytes(text.encode(errors="surrogateescape"))
     return path
@@ -127,6 +224,22 @@ CONDITIONS = [
 ]
 RESTRICTIONS = ["a / b * x >= 0.5 and (a or b) << 2 < 2 ** a", "(p['a'] > 1) & (int(x) < float(b) % 3) | bool(kind)"]
 DIM = "0 0 8 8 0 1 16 16 0 2 16 16 0 3 16 16 0 4 16 4"
+CUBE = dict.fromkeys(MEMBERS, 0) | dict(zip(MEMBERS, [
+    16, 512, 1024, 768, 768, 128, 256, 768, 128, 256, 64, 4, 8, 1, 1, 1, 0, 0, 0, 328704, 131072, 0, 1, 1, 1, 1, 2, 4,
+    0, 0, 2, 2, 1,
+], strict=False))  # fmt: skip
+CUBE_WORDS = " ".join(map(str, CUBE.values()))
+CUBE_LABEL = '// tilesat {"op": "matmul", "chip": "910b3", "problem": {"dtype": "fp16", "kernel": "api"}, "tiling": {}}'
+PROFILE_HEADER = (
+    "Type,Duration(us),Block Dim,aic_total_cycles,aicore_time(us),Input Shapes,Input Data Types,Input Formats,"
+    "Output Shapes,Output Data Types,Output Formats"
+)
+
+
+def _statements(form, members):
+    return "".join(form.format(*member) + "\n" for member in members.items())
+
+
 PARSERS = {
     "expressions": {condition: CONDITIONS, restriction: CONDITIONS + RESTRICTIONS},
     "words": {
@@ -181,6 +294,81 @@ PARSERS = {
             "out of resource: tensor memory, Required: 1024, Hardware limit: 512. coreDim=0\n",
         ],
     },
+    "tcube": {
+        cube_tiling: [
+            CUBE_WORDS,
+            f"@: 7 7 {CUBE_WORDS} 0",
+            f"[INFO] tiling data: {CUBE_WORDS}\nnext\n[INFO] tiling data: [{CUBE_WORDS.replace(' ', ', ')}]\n",
+            " ".join(f"{word:#x}" for word in CUBE.values()),
+            struct.pack("<50i", *CUBE.values()).hex(" "),
+            _statements("[INFO] ASCENDC(12,python): tiling.{} = {}", CUBE),
+            _statements("[rank1]: MatmulTiling: {} = {}", CUBE) + f"words = {CUBE_WORDS}",
+            f"{CUBE_LABEL}\n" + _statements("t->set_{}({});  // x", CUBE),
+            json.dumps({"matmulTiling": [CUBE]}),
+            f"{json.dumps(CUBE)}\n" * 2,
+        ],
+        cube_bytes: [CUBE_WORDS],
+    },
+    "structs": {
+        own_struct: [
+            '// tilesat {"op": "reduce", "chip": "910b3", "problem": {"kind": "rmsnorm", "rows": 80, "cols": 64}}\n'
+            + _statements("tiling.set_{}({});", {"rows": 80, "cols": 64, "cores": 40, "rows_per_core": 2,
+                                                 "tile_rows": 1, "tile_cols": 64, "stat_rows": 1, "buffers": 2}),
+            '// tilesat {"op": "elementwise", "problem": {"n": 4096, "function": "add"}}\n'
+            + _statements("tiling.{} = {};", {"n": 4096, "cores": 4, "per_core": 1024, "tile": 512, "buffers": 2,
+                                              "split": 0}),
+        ],
+    },
+    "t1": {
+        t1_values: [
+            "[16] + list(range(32, 129, 32))",
+            "[2**i * j for i in range(5) if i % 2 == 0 for j in (1, -3)]",
+            "[1 << 3, 7 // 2, 0.5 / 4 - 1, True, 'row']",
+        ],
+    },
+    "key-logs": {
+        key_log: [
+            "[ERROR] RUNTIME(1,python): Value 1536 for parameter funcEntry is invalid.\n"
+            "[ERROR] OP(1,python): failed, kernel name: Softmax_a1, tiling key: 1536",
+            "[INFO] \x1b[31mtilingKey is [0x4601]\x1b[0m, funcEntry=257UL\nkernel name: Add, tiling_key 3",
+        ],
+    },
+    "key-branches": {
+        key_branches: [
+            "#define HALF 1\nif (TILING_KEY_IS(HALF)) { A(); } else if (TILING_KEY_IS(20UL)) { B(); }\n",
+            "#define KEY(a, b) a##b\n#if !X\nif (TILING_KEY_LIST(KEY(1, 0), 10000000000000000001)) {}\n#endif\n",
+            "if (TILING_KEY_IS(0x10) || TILING_KEY_IS(1 + (2 << 3)) /* TILING_KEY_IS(5) */ || TILING_KEY_IS(7)) {}",
+        ],
+    },
+    "profiles": {
+        profile: [
+            'MatMulV3|53.5|20|1900000|52|"64,256;128,256;128"|DT_BF16;DT_BF16;FLOAT|ND;ND;ND|"64,128"|DT_BF16|ND',
+            'BatchMatMul|7|32|N/A|N/A|"8,2,4,16,16;2,2,16,16"|FLOAT16;FLOAT16|FRACTAL_NZ;FRACTAL_NZ|"8,2,4,16,16"|'
+            "FLOAT16|FRACTAL_NZ",
+            'QuantBatchMatmulV3|9|8|1|1|"64,256;256,128;128;;;64"|INT8;INT8;FLOAT;;;FLOAT|ND;ND|"64,128"|FLOAT16|ND',
+            'WeightQuantBatchMatmulV2|9|8|1|1|"8,256;256,128;2,128"|FLOAT16;INT8;FLOAT16|ND;ND|"8,128"|FLOAT16|ND',
+            'FlashAttentionScore|9|8|1|1|"64,1,256;64,1,128;64,1,128;;;;2048,2048"|DT_BF16|ND|"1,4,64,8"|FLOAT|ND',
+            'FlashAttentionScore|9|8|1|1|"1,4,64,64;1,2,32,64;1,2,32,64"|FLOAT16|ND|"1,4,64,8"|FLOAT|ND',
+            *(f'{kind}|4|40|0|0|"64,128;128;128"|FLOAT;FLOAT|ND;ND|"64,128;64,1"|FLOAT;FLOAT|ND;ND'
+              for kind in ("Add", "Cast", "SwiGlu", "SoftmaxV2", "RmsNorm", "LayerNormV4")),
+        ],
+    },
+    "programs": {
+        program_rows: [
+            "n,cores,per_core,tile,buffers\n1,1,16,16,2\n2,1,16,16,2\n3,1,16,16,2\n",
+            'starting\r\nN;Tile;Per-Core;note\r\n3;16;16;"a, b"\r\n\r\n1;32;32;\r\n2;16;16;c\r\n',
+        ],
+    },
+    "library-parsed": {  # csv, json or tomllib does the parsing
+        profiler_table: [",".join(RUN) + "\n" + ",".join(map(str, RUN.values())) + "\n"],
+        convolution_bank: [json.dumps({"op": "Conv2DV2", "info_dict": test_bank.INFO, "knowledge": known})
+                           for known in (test_bank.FLAT, test_bank.ROWS)],
+        t1_file: ['{"ConfigurationSpace": {"TuningParameters": [{"Name": "a", "Values": [1, 2.5, "x"]}], '
+                  '"Conditions": [{"Expression": "a != 1"}]}}'],
+        key_config: ['format = "tilesat-keys/1"\nexclude = ["old"]\ninclude_dirs = ["inc"]\n[[headers]]\n'
+                     'path = "a_*.h"\ndefines = { __CCE_AICORE__ = [220, 310], X = "1 + 2", Y = true }\n'],
+        key_baseline: ['{"format": "tilesat-keys-baseline/1", "headers": {"a_key.h": ["overlap: x"], "b.h": []}}'],
+    },
 }  # fmt: skip
 
 
@@ -234,7 +422,8 @@ def _hang(*_):
 def main(group, seconds, seed="0"):
     signal.signal(signal.SIGPROF, _hang)
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # a run that is stopped still prints its figures
-    met, slowest, mark = Counter(), 0.0, time.process_time()
+    met, slowest = Counter(), 0.0
+    start = mark = time.process_time()
     with tempfile.TemporaryDirectory() as folder, contextlib.suppress(KeyboardInterrupt):
         for name, text, outcome in cases(group, int(seed), folder):
             signal.setitimer(signal.ITIMER_PROF, HANG_SECONDS)
@@ -242,9 +431,9 @@ def main(group, seconds, seed="0"):
             met[outcome] += 1
             if outcome not in ("read", "refused") and met[outcome] <= 2:
                 print(f"{name}: {outcome}: {text!r}", flush=True)
-            if mark > float(seconds):
+            if mark - start > float(seconds):
                 break
-    print(f"{met.total()} cases in {mark:.0f} s of CPU; the slowest took {slowest:.2f} s; {dict(met.most_common())}")
+    print(f"{met.total()} cases in {mark - start:.0f} s of CPU; the slowest took {slowest:.2f} s; {dict(met)}")
     return int(bool(met.keys() - {"read", "refused"}))
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import operator
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -32,7 +33,9 @@ _ON_NUMBERS: dict[type, Callable[..., Any]] = {
 def read_values(text: str) -> list[Any]:
     """The list that Python would compute from lists, ranges, their sums, arithmetic and comprehensions."""
     try:
-        values = _Reader().value(ast.parse(text.strip(), mode="eval").body, {})
+        with warnings.catch_warnings(action="ignore"):  # Python's own, as about `16if`, name no place
+            tree = ast.parse(text.strip(), mode="eval")
+        values = _Reader().value(tree.body, {})
     except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError) as error:
         raise InputError(f"cannot read the values {text[:60]!r}: {error}") from None
     return values if isinstance(values, list) else [values]

@@ -11,6 +11,7 @@ from typing import Any
 from pydantic import Field, create_model
 
 from tilesat.core.io.files import MIB, StrPath, read_bytes, read_text, replacing
+from tilesat.core.io.toml_text import read_toml
 from tilesat.models.blocks.blocks import OPERATOR
 from tilesat.models.blocks.dialect import KernelFile
 from tilesat.models.blocks.terms import FormulaError
@@ -22,7 +23,6 @@ from tilesat.solver.model import Model
 
 FORMAT = "tilesat-kernel/2"  # a file that names none is of the first version
 MAX_BYTES = MIB // 4
-_MAX_DOTS = 200  # tomllib's memory grows with the square of a dotted key's length
 
 
 def read_kernel(path: StrPath) -> KernelFile:
@@ -98,22 +98,6 @@ def with_sizes(report: dict[str, Any], sizes: Mapping[str, int]) -> dict[str, An
     """The report, with the sizes that it does not state."""
     stated = set(report["at"])
     return report | {"at": report["at"] | {name: size for name, size in sizes.items() if name not in stated}}
-
-
-def read_toml(text: str, path: StrPath) -> dict[str, Any]:
-    """The tables of a kernel file's text."""
-    for number, line in enumerate(text.split("\n"), 1):
-        if line.count(".") > _MAX_DOTS and not line.lstrip().startswith("#"):
-            raise InputError(f"{path}:{number}: a line may hold at most {_MAX_DOTS} dots")
-    try:
-        return tomllib.loads(text)
-    except RecursionError:
-        raise InputError(f"{path}: its lists or tables are nested too deeply") from None
-    except ValueError as error:
-        line_found = re.search(r"at line (\d+)", str(error))
-        advice = "; expressions and other words go in quotes" if str(error).startswith("Invalid value") else ""
-        place = f"{path}:{line_found[1]}" if line_found else path
-        raise InputError(f"{place}: not TOML: {error}{advice}") from None
 
 
 def _located(path: StrPath, text: str, message: str) -> InputError:

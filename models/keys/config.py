@@ -3,7 +3,6 @@
 import itertools
 import math
 import os
-import tomllib
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from tilesat.core.io.files import MIB, StrPath, read_text
+from tilesat.core.io.toml_text import read_toml
 from tilesat.schemas.base import Schema
 from tilesat.schemas.errors import InputError
 
@@ -47,10 +47,7 @@ class Config:
 
     def __init__(self, path: StrPath) -> None:
         self._path = Path(path)
-        try:
-            self._file = _File.parse(tomllib.loads(read_text(path, MIB)), str(path))
-        except (tomllib.TOMLDecodeError, RecursionError) as error:
-            raise InputError(f"{path}: this is not TOML: {error}") from None
+        self._file = _File.parse(read_toml(read_text(path, MIB), path), str(path))
         for entry in self._file.headers:
             if not self._matches_some_file(entry.path):  # or its headers would pass, checked without their macros
                 raise InputError(f"{path}: the path {entry.path[:200]!r} matches no file under {self._path.parent}/")

@@ -81,7 +81,7 @@ def _answers(shapes: Shapes, words: list[str], asked: list[Shape], clock: Clock)
             return f"the program ends with {error}"
 
     with contextlib.suppress(RunError), _printed(words, asked, clock) as table:
-        return _read(shapes, table), {}
+        return read_tilings(shapes, table), {}
     if manner := crash(0):
         raise InputError(f"even with no shape to read, {manner}")
     # What a program had buffered is lost in a crash, so its last row does not tell the place.
@@ -90,7 +90,7 @@ def _answers(shapes: Shapes, words: list[str], asked: list[Shape], clock: Clock)
     if manner is None:
         raise InputError("the program failed once, and not again on the same shapes")
     with contextlib.suppress(RunError), _printed(words, asked[:survived], clock) as table:
-        return _read(shapes, table) if survived else {}, {asked[survived]: manner}
+        return read_tilings(shapes, table) if survived else {}, {asked[survived]: manner}
     return {}, {asked[0]: "the program fails only at times"}
 
 
@@ -113,7 +113,7 @@ def _printed(words: list[str], asked: Sequence[Shape], clock: Clock) -> Iterator
             raise InputError(str(error).replace(str(table), "the program's output")) from None
 
 
-def _read(shapes: Shapes, table: Path) -> Tilings:
+def read_tilings(shapes: Shapes, table: Path) -> Tilings:
     """Rows that lack a value are left out: the solver would complete them, and they could pass."""
     model = shapes.first.model
     fields = {**model.fields, **{name: Field.chosen(name, [0], "a size") for name in shapes.names}}
