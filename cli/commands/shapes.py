@@ -151,6 +151,9 @@ def _show_failure(title: str, author: str, failure: "Failure", *, is_illegal: bo
     for reason in failure.reasons:
         say(f"  {reason}")
     if failure.verdict:
-        say(f"The {author} gives {words(failure.verdict.tiling)}")
+        stated = {
+            name: value for name, value in failure.verdict.tiling.items() if name not in failure.verdict.completed
+        }
+        say(f"The {author} gives {words(stated)}")
         if is_illegal:
             show_repair(failure.verdict, "")

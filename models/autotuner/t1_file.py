@@ -23,7 +23,7 @@ class _Condition(BaseModel):
     expression: str = Field(alias="Expression")
 
 
-class _ConfigurationSpace(BaseModel):
+class _ConfigurationSpace(BaseModel, extra="forbid"):  # or misspelt conditions would not hold
     parameters: list[_Parameter] = Field(alias="TuningParameters")
     conditions: list[_Condition] = Field([], alias="Conditions")
 

@@ -17,7 +17,7 @@ _WIDEST_STORE_BITS, _MOST_STORED = 128, 8  # as the library's generator chooses 
 
 def is_profiler_row(cells: Mapping[str, Any]) -> bool:
     """Whether a row has a column that only the profiler writes."""
-    return "operationkind" in map(str.lower, cells)
+    return "operationkind" in map(fold, cells)
 
 
 def profiler_rows(op: str, place: str, cells: Mapping[str, Any]) -> list[Row]:
@@ -52,22 +52,23 @@ def _outside_the_model(op: str, row: Mapping[str, str]) -> str | None:
         return "the rules do not cover 3.x kernels"
     if row.get("gemmkind", "gemm") not in ("gemm", "universal"):
         return f"the rules do not cover gemm_kind={row['gemmkind'][:40]}"
-    return "the rules do not cover a batch" if _count(row, "batchcount", 1) > 1 else None
+    return "the rules do not cover a batch" if _count(row, "batch_count", 1) > 1 else None
 
 
-def _problem(row: Mapping[str, str]) -> dict[str, str]:
-    problem = {size: row[size] for size in "mnk"} | {"element_accumulator": row["accum"], "op_class": row["opclass"]}
+def _problem(row: Mapping[str, str]) -> dict[str, Any]:
+    problem: dict[str, Any] = {size: _count(row, size) for size in "mnk"}
+    problem |= {"element_accumulator": row["accum"], "op_class": row["opclass"]}
     for operand in "ABC":
         problem[f"element_{operand}"], _, problem[f"layout_{operand}"] = row[operand.lower()].partition(":")
     return problem
 
 
 def _tiling(row: Mapping[str, str], problem: GemmProblem) -> dict[str, Any]:
-    slices = _count(row, "splitkslices", 1)
+    slices = _count(row, "split_k_slices", 1)
     mode = row.get("splitkmode", "serial") if slices > 1 else "none"
     tiling: dict[str, Any] = {"stages": row["stages"], "split_k_slices": slices, "split_k_mode": mode}
     for axis in "mnk":
-        block, warps = _count(row, f"cta{axis}"), _count(row, f"warps{axis}")
+        block, warps = _count(row, f"cta_{axis}"), _count(row, f"warps_{axis}")
         if block % warps:
             raise InputError(f"warps_{axis}={warps} does not divide cta_{axis}={block}")
         tiling[f"threadblock_shape_{axis}"] = block
@@ -81,7 +82,7 @@ def _tiling(row: Mapping[str, str], problem: GemmProblem) -> dict[str, Any]:
 
 
 def _count(row: Mapping[str, str], name: str, default: int | None = None) -> int:
-    text = row[name] if default is None else row.get(name, str(default))
+    text = row[fold(name)] if default is None else row.get(fold(name), str(default))
     if not re.fullmatch(r"[1-9]\d{0,9}(\.0*)?", text):
         raise InputError(f"{name} must be a positive whole number, not {text[:40]!r}")
     return int(text.partition(".")[0])

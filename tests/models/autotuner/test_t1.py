@@ -53,6 +53,13 @@ def t1_file(folder, parameters, conditions=()):
     return path
 
 
+def test_misspelt_conditions_are_not_passed_over(tmp_path):
+    path = t1_file(tmp_path, [("a", [1, 2])], ["a > 1"])
+    path.write_bytes(path.read_bytes().replace(b"Conditions", b"conditions"))
+    with pytest.raises(tilesat.InputError, match=r"ConfigurationSpace\.conditions"):
+        tilesat.space(path)
+
+
 def test_the_rows_are_those_of_nested_loops(tmp_path, cli):
     parameters = [("block_size_x", "range(64, 600, 64)"), ("block_size_y", [4, 1, 2]), ("kind", "['a', 'b']")]
     path = t1_file(tmp_path, parameters, ["kind == 'a' or block_size_x / block_size_y > 100"])

@@ -46,6 +46,11 @@ def test_a_bad_cell_is_named_with_its_line(tmp_path, warps):
         tilesat.verify_file("cutlass-gemm", table(tmp_path, {"warps_m": warps}))
 
 
+def test_a_size_with_grouped_digits_is_an_error_and_not_an_uncovered_kernel(tmp_path):
+    with pytest.raises(tilesat.InputError, match="csv:2: m must be"):
+        tilesat.verify_file("cutlass-gemm", table(tmp_path, {"m": "1.024"}))
+
+
 def test_reports_may_be_joined_with_their_headers(tmp_path):
     path = table(tmp_path, {}, {name: name for name in RUN}, {})
     assert [row.legal for row in tilesat.verify_file("cutlass-gemm", path)] == [True, True]
