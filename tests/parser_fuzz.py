@@ -211,6 +211,19 @@ def convolution_bank(text, folder):
     tilesat.verify_file("conv2d", _saved(folder / "Ascend950PR_9589_32_AiCore_Conv2DV2_runtime_kb.json", text))
 
 
+def network(text, folder):
+    """The model is given in onnx's own text form."""
+    import onnx
+
+    try:
+        model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>' + text)
+    except Exception as error:  # onnx's, of several kinds
+        raise InputError(str(error)) from None
+    (folder / "model.onnx").write_bytes(model.SerializeToString())
+    options = NetworkOptions({"n": 2} if "[n," in text else {}, None, len(text) % 2 == 0, True)
+    open_source(folder / "model.onnx", Request.of(None, {}), options)
+
+
 def _saved(path, text):
     path.write_bytes(text.encode(errors="surrogateescape"))
     return path
@@ -359,10 +372,22 @@ PARSERS = {
             'starting\r\nN;Tile;Per-Core;note\r\n3;16;16;"a, b"\r\n\r\n1;32;32;\r\n2;16;16;c\r\n',
         ],
     },
-    "library-parsed": {  # csv, json or tomllib does the parsing
+    "library-parsed": {  # csv, json, tomllib or onnx does the parsing
         profiler_table: [",".join(RUN) + "\n" + ",".join(map(str, RUN.values())) + "\n"],
         convolution_bank: [json.dumps({"op": "Conv2DV2", "info_dict": test_bank.INFO, "knowledge": known})
                            for known in (test_bank.FLAT, test_bank.ROWS)],
+        network: [
+            "g (float[n,4,8,8] x, float[6,2,3,3] w, float[6,4,2,2] t) => (float y) <int64[2] s = {-1, 8}> {"
+            "c = Conv<group=2, pads=[1,1,1,1], strides=[1,1]>(x, w) d = ConvTranspose<strides=[2,2]>(c, t) "
+            'r = Reshape(d, s) e = Einsum<equation="ak,bk->ab">(r, r) y = Softmax<axis=-1>(e)}',
+            "g (float16[n,8,64] x, uint8[96,2,16] w, float16[192] s, float16[64,192] p) => (float16 y) {"
+            "q = com.microsoft.MatMulNBits<K=64, N=96, bits=4, block_size=32>(x, w, s) "
+            'a, k, v = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=1>(q, "", "") '
+            "b = com.microsoft.Attention<num_heads=4>(a, p) "
+            "y = com.microsoft.MultiHeadAttention<num_heads=2>(b, b, b)}",
+            "g (int8[8,16] a, int8[16,4] b, float[4] s, float z) => (float y) {"
+            "c = DequantizeLinear(a, z) d = DequantizeLinear<axis=1>(b, s) y = Gemm<transB=0>(c, d, s)}",
+        ],
         t1_file: ['{"ConfigurationSpace": {"TuningParameters": [{"Name": "a", "Values": [1, 2.5, "x"]}], '
                   '"Conditions": [{"Expression": "a != 1"}]}}'],
         key_config: ['format = "tilesat-keys/1"\nexclude = ["old"]\ninclude_dirs = ["inc"]\n[[headers]]\n'

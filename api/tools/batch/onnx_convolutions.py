@@ -79,18 +79,16 @@ def _conv(node: OnnxNode) -> Parts:
         yield Part("conv3d" if is_3d else "conv2d", {**planar, **own, "bias": inputs.has_bias}, operations, "", notes)
     elif suits_akg:
         yield Part("conv", for_akg, operations, "", akg_notes)
-    elif not (is_3d and node.target.gradients):
-        raise UnsupportedError("before A2, only a 1D or 2D convolution without groups has a model", operations)
-    if not node.target.gradients:
-        return
     is_padded_wide = any(pad >= planar["filter_shape"][2 + side // 2] for side, pad in enumerate(planar["pad"]))
-    if suits_akg and not is_padded_wide:  # AKG wants each pad to be less than the undilated filter
+    if node.target.gradients and suits_akg and not is_padded_wide:  # AKG wants each pad under the undilated filter
         yield Part("conv-backprop-input", for_akg, operations, ":dx", akg_notes)
         yield Part("conv-backprop-filter", for_akg, operations, ":dw", akg_notes)
-    else:
+    elif node.target.gradients:
         own, notes = _typed(node, inputs)
         yield Part("conv3d-backprop-input", _with_axes(layer, 3) | own, operations, ":dx", notes)
         yield Part("conv3d-backprop-filter", _with_axes(layer, 3) | own, operations, ":dw", notes)
+    if arch not in (_A2, _950) and not suits_akg:
+        raise UnsupportedError("before A2, only a 1D or 2D convolution without groups has a forward model", operations)
 
 
 def _conv_transpose(node: OnnxNode) -> Parts:

@@ -117,6 +117,8 @@ def test_an_older_chip_has_no_forward_model_in_3d(single):
     assert (layer.part.op, layer.part.problem["fmap_shape"]) == ("conv", [1, 4, 1, 8]) and layer.part.notes
     path = single("Conv", (1, 4, 8, 8, 8), (4, 4, 3, 3, 3))
     assert list(problems(path, chip=OLDER, gradients=True)) == ["n:dx", "n:dw"]
+    (forward,) = read_network(path, {}, OLDER, gradients=True)[1]
+    assert (forward.name, forward.is_product, forward.operations) == ("n", True, 2 * 4 * 6**3 * 4 * 27)
     with pytest.raises(tilesat.InputError, match="before A2"):
         problems(path, chip=OLDER)
 
