@@ -17,6 +17,7 @@ from .core.request import Request as Request
 from .core.request import space as space
 from .core.space import Space as Space
 from .core.verdict_table import Verdicts as Verdicts
+from .core.verify import verify_blocks as verify_blocks
 from .core.verify import verify_file as verify_file
 from .models.autotuner.space import TuningSpace as TuningSpace
 from .models.autotuner.space import tuning_space as tuning_space

@@ -1,10 +1,11 @@
 """`Verdicts`: verifies many tilings at once, a column at a time."""
 
 import bisect
+import functools
 import itertools
 import json
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -87,6 +88,7 @@ class Verdicts:
         whole._outcome_of = np.empty(starts[-1], np.min_scalar_type(len(whole._outcomes)))
         whole._cycles = np.empty(starts[-1], np.result_type(*{part._cycles.dtype for part in parts}))
         whole._compiler, whole._compiles, whole._notes = parts[-1]._compiler, parts[-1]._compiles, parts[-1]._notes
+        whole._assumptions = {note: None for part in parts for note in part._assumptions}
         while parts:
             part = parts.pop()
             rows = slice(starts[len(parts)], starts[len(parts) + 1])
@@ -120,40 +122,44 @@ class Verdicts:
         verdict = space.verify_codes(codes, time_limit=self._seconds)
         return verdict.model_copy(update={"notes": [*verdict.notes, *self._assumptions]})
 
-    def summary(self, detailed: int = DETAILED_ROWS) -> TableVerdict:
-        """The counts, with the full verdicts of the first illegal rows."""
+    def summary(self, detailed: int = DETAILED_ROWS, *, after: TableVerdict | None = None) -> TableVerdict:
+        """The counts, with the full verdicts of the first illegal rows.
+
+        For a block of `verify_blocks`, `after` is the summary of the blocks before it, which is then included.
+        """
+        empty = TableVerdict(op=self._op, legal=True, count=0, illegal=0, unsupported={}, broken={}, details={})
+        earlier = after or empty
         totals = np.zeros(len(self._outcomes), np.int64)
         np.add.at(totals, self._outcome_of, 1)
         counts = {outcome: count for outcome, count in zip(self._outcomes, totals.tolist(), strict=True) if count}
-        broken: Counter[str] = Counter()
-        warned: Counter[str] = Counter()
-        unsupported: Counter[str] = Counter()
+        broken, warned, unsupported = Counter(earlier.broken), Counter(earlier.warned), Counter(earlier.unsupported)
         for outcome, count in counts.items():
             broken.update(dict.fromkeys(outcome.broken_rules, count))
             warned.update(dict.fromkeys(outcome.broken_conventions if outcome.legal else (), count))
             if outcome.unsupported:
                 unsupported[outcome.unsupported] += count
         is_illegal = np.array([outcome.legal is False for outcome in self._outcomes], bool)
-        illegal = int(totals[is_illegal].sum())
-        firsts = itertools.islice(self._rows_with(is_illegal), detailed)
-        legal: bool | None = True
+        illegal = earlier.illegal + int(totals[is_illegal].sum())
+        firsts = itertools.islice(self._rows_with(is_illegal), max(detailed - len(earlier.details), 0))
+        legal = earlier.legal
         if illegal:
             legal = False
         elif not all(outcome.legal for outcome in counts):
             legal = None
+        notes = dict.fromkeys(earlier.notes or ()) | (self._notes if self._compiler else self._assumptions)
         return TableVerdict(
             op=self._op,
             legal=legal,
-            count=len(self),
+            count=earlier.count + len(self),
             illegal=illegal,
             unsupported=dict(unsupported),
             broken=dict(broken.most_common()),
-            details={self._place(row): self.explain(row) for row in firsts},
+            details=earlier.details | {self._place(row): self.explain(row) for row in firsts},
             footprints="compiled" if self._compiler else None,
             compiler=self._compiler,
             compiles=self._compiles,
             warned=dict(warned) if self._compiler else None,
-            notes=list(self._notes) if self._compiler else list(self._assumptions) or None,
+            notes=list(notes) if self._compiler or notes else None,
         )
 
     def _rows_with(self, is_wanted: np.ndarray) -> Iterator[int]:
@@ -168,26 +174,38 @@ class Verdicts:
     def _table(self, rows: slice) -> "pa.Table":
         import pyarrow as pa
 
+        outcomes, cycles = list(self._outcomes), self._cycles[rows]
+
         def spread(values: list[Any], kind: Any) -> Any:
             return pa.array(values, kind).take(self._outcome_of[rows])
 
-        outcomes, cycles = list(self._outcomes), self._cycles[rows].tolist()
+        is_shown = (cycles > _NO_COST) & (cycles < 2**63)
         columns = {
             "place": pa.array(map(self._place, range(len(self))[rows]), pa.string()),
             "legal": spread([outcome.legal for outcome in outcomes], pa.bool_()),
             "broken_rules": spread([" ".join(outcome.broken_rules) for outcome in outcomes], pa.string()),
             "broken_conventions": spread([" ".join(outcome.broken_conventions) for outcome in outcomes], pa.string()),
-            "cycles": pa.array([c if abs(c) < 2**63 else None for c in cycles], pa.int64()),
+            "cycles": pa.array(np.where(is_shown, cycles, 0).astype(np.int64), mask=~is_shown),
             "unsupported": spread([outcome.unsupported for outcome in outcomes], pa.string()),
         }
         return pa.table(columns)
 
     def write(self, path: StrPath) -> int:
         """Writes the table of `to_arrow` as `.csv`, `.jsonl` or `.parquet`, and returns the number of rows."""
-        tables = (self._table(slice(start, start + BLOCK_ROWS)) for start in range(0, len(self), BLOCK_ROWS))
-        return write_table(
-            path, self._table(slice(0)).schema, (part for table in tables for part in table.to_batches())
+        return self.write_all([self], path)
+
+    @staticmethod
+    def write_all(blocks: Iterable["Verdicts"], path: StrPath) -> int:
+        """Writes the blocks of `verify_blocks` as one such table, each as it comes."""
+        rest = iter(blocks)
+        first = next(rest)
+        schema = first._table(slice(0)).schema
+        tables = (
+            block._table(slice(start, start + BLOCK_ROWS))
+            for block in itertools.chain([first], rest)
+            for start in range(0, len(block), BLOCK_ROWS)
         )
+        return write_table(path, schema, (batch for table in tables for batch in table.to_batches()))
 
     def _set_cycles(self, rows: Any, cycles: np.ndarray) -> None:
         if cycles.dtype == object and np.any((cycles < _NO_COST) | (cycles >= 2**63)):
@@ -242,6 +260,13 @@ def verify_table(
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"a table of tilings has one column of values per field: {error}") from None
     table = without_remarks(without_row_labels(with_index(table, "the table")), own)
+    if len(table) > BLOCK_ROWS:
+        return Verdicts.joined(
+            [
+                verify_table(space, table.slice(start, BLOCK_ROWS), functools.partial(_from, start, place), seconds)
+                for start in range(0, len(table), BLOCK_ROWS)
+            ]
+        )
     has_gaps = any(column.null_count for column in table.columns) or (fields and not table.num_columns)
     if has_gaps or not space.is_judged_by_model:
         return verify_table(space, table.to_pylist(), place, seconds)
@@ -258,6 +283,10 @@ def verify_table(
     if len(table):
         verdicts._evaluate(space, np.arange(len(table)), {name: values[at] for name, (values, at) in codes.items()})
     return verdicts
+
+
+def _from(start: int, place: Callable[[int], str], row: int) -> str:
+    return place(start + row)
 
 
 def _row_of(place: str, cells: Mapping[str, Any], own: Collection[str]) -> Row:
@@ -286,14 +315,27 @@ def _encode(field: Field, column: Any, place: Callable[[int], str]) -> tuple[np.
     return np.array(codes, np.int64), numbers.astype(np.min_scalar_type(len(codes)))
 
 
+class _Coded(NamedTuple):
+    """What is kept of a row that was read, in a tenth of its memory. `problem` is the first row with its problem."""
+
+    place: str
+    problem: Row
+    names: tuple[str, ...]
+    codes: list[int]
+
+
 def verify_rows(op: str, rows: Sequence[Row], space_of: Callable[[Row], SpaceBase], seconds: float) -> Verdicts:
     """Verifies rows that may each have their own problem. The space of each problem is built once."""
+    kept: list[Row | _Coded] = list(rows)
 
     def source(number: int) -> tuple[SpaceBase, dict[str, int]]:
-        space = space_of(rows[number])
-        return space, space.codes(rows[number].tiling)
+        row = kept[number]
+        if isinstance(row, _Coded):
+            return space_of(row.problem), dict(zip(row.names, row.codes, strict=True))
+        space = space_of(row)
+        return space, space.codes(row.tiling)
 
-    verdicts = Verdicts(op, len(rows), lambda number: rows[number].place, source, seconds)
+    verdicts = Verdicts(op, len(rows), lambda number: kept[number].place, source, seconds)
     by_problem: dict[str, list[int]] = {}
     for number, row in enumerate(rows):
         if row.unsupported:
@@ -312,6 +354,8 @@ def verify_rows(op: str, rows: Sequence[Row], space_of: Callable[[Row], SpaceBas
                 codes = space.codes(rows[number].tiling)
             by_fields.setdefault(tuple(codes), []).append((number, *codes.values()))
         for names, entries in by_fields.items():
+            for number, *values in entries:
+                kept[number] = _Coded(rows[number].place, first, names, values)
             positions, *columns = np.array(entries, np.int64).T
             verdicts._evaluate(space, positions, dict(zip(names, columns, strict=True)))
         progress.report("verifying", numbers[0], len(rows))

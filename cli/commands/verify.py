@@ -1,15 +1,24 @@
 """`tilesat verify`."""
 
+import collections
+import itertools
+import json
 import re
-from typing import Annotated
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import tilesat
 from tilesat.cli.options import Arguments, Output, Report, TimeLimit, Words, names_a_file, read_words, with_arguments
+from tilesat.cli.progress import clear_progress
 from tilesat.cli.status import Exit
 from tilesat.schemas.errors import InputError
 
+if TYPE_CHECKING:
+    from tilesat.schemas.results import Result, TableVerdict
+
+_ROWS_IN_A_PIECE = 2**12
 _EXITS = {True: Exit.YES, False: Exit.NO, None: Exit.NO_ANSWER}
 _TYPED_WORDS = re.compile(r"[\s\[{]*+-?\d\w*+(?:[\s,;]++-?\d\w*+)++[\s,;\]}]*+|[0-9a-fA-F]{400,}")
 
@@ -73,7 +82,39 @@ def _verify_file(
 
     if output:
         tilesat.io.check_table_output(output, [path] if isinstance(path, str) else [])
-    verdicts = tilesat.verify_file(args.request, path, time_limit=time_limit, word_offset=offset)
+    blocks = tilesat.verify_blocks(args.request, path, time_limit=time_limit, word_offset=offset)
+    start = list(itertools.islice(blocks, 2))
+    is_one_row = sum(map(len, start)) == 1
+    if is_one_row or report or (args.json and not output):
+        return _show_kept(args, tilesat.Verdicts.joined([*start, *blocks]), output, report)
+    summary = _summed_up(itertools.chain(start, blocks), output)
+    (display.print_json if args.json else display.show_table_verdict)(summary)
+    return _EXITS[summary.legal]
+
+
+def _summed_up(blocks: Iterator["tilesat.Verdicts"], output: str | None) -> "TableVerdict":
+    """Counts the verdicts and writes them as they come, and keeps no row."""
+    first = next(blocks)
+    summary = first.summary()
+
+    def counted() -> Iterator["tilesat.Verdicts"]:
+        nonlocal summary
+        yield first
+        for block in blocks:
+            summary = block.summary(after=summary)
+            yield block
+
+    if output:
+        tilesat.Verdicts.write_all(counted(), output)
+    else:
+        collections.deque(counted(), maxlen=0)
+    return summary
+
+
+def _show_kept(args: Arguments, verdicts: "tilesat.Verdicts", output: str | None, report: str | None) -> Exit:
+    """For the answers that need each row again."""
+    from tilesat.cli import display
+
     if output:
         verdicts.write(output)
     if report:
@@ -81,16 +122,26 @@ def _verify_file(
     if len(verdicts) == 1 and not verdicts[0].unsupported:
         verdict = verdicts.explain(0)
         if args.json:
-            display.print_json(verdict.model_dump(mode="json") | {"rows": list(verdicts.records())})
+            _print_with_rows(verdict, verdicts)
         else:
             display.show_verdict(verdict)
         return _EXITS[verdict.legal]
     summary = verdicts.summary()
-    if args.json:
-        printed = summary.model_dump(mode="json")
-        if not output:
-            printed["rows"] = list(verdicts.records())
-        display.print_json(printed)
-    else:
+    if not args.json:
         display.show_table_verdict(summary)
+    elif output:
+        display.print_json(summary)
+    else:
+        _print_with_rows(summary, verdicts)
     return _EXITS[summary.legal]
+
+
+def _print_with_rows(result: "Result", verdicts: "tilesat.Verdicts") -> None:
+    """Prints one JSON object, whose last key is `rows`. They are printed in pieces, for there may be millions."""
+    opening = json.dumps(result.model_dump(mode="json") | {"rows": []}).removesuffix("]}")
+    records = verdicts.records()
+    clear_progress()
+    while piece := list(itertools.islice(records, _ROWS_IN_A_PIECE)):
+        print(opening, json.dumps(piece)[1:-1], sep="", end="")
+        opening = ", "
+    print("]}")

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from tilesat.core.io.read import PlacedCells, is_sheet, read_objects
+from tilesat.core.io.read import PlacedCells, is_sheet, stream_rows
+from tilesat.core.io.text_lines import check_size
 from tilesat.schemas.chips import from_first_release
 
 FILE_NAME = re.compile(r"(?P<chip>.+)_(?P<cores>\d{1,4})_AiCore_(?P<op>.+)_runtime_kb")
@@ -27,8 +28,9 @@ def bank_rows(path: Path) -> Iterator[PlacedCells] | None:
     """The lines of any operator's tuning bank, or None for another kind of file."""
     if is_sheet(path):
         return None
-    rows = read_objects(path)
+    rows = stream_rows(path, ())
     first = next(rows, None)
     if first is None or "info_dict" not in first[1]:
         return None
+    check_size(path)
     return itertools.chain([first], rows)

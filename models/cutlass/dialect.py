@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from tilesat.core.io.read import read_rows
+from tilesat.core.io.read import stream_rows
+from tilesat.core.io.text_lines import check_size
 from tilesat.core.operator import Dialect, Emitter, Instance, Operator
 from tilesat.models.cutlass.profiler import is_profiler_row, profiler_rows
 from tilesat.schemas.dtypes import DataType, read_dtype
@@ -153,10 +154,12 @@ class Cutlass(Dialect):
         """A table of kernels, each of which brings its own types to the problem."""
         in_problem = set(map(fold, operator.problem.model_fields))
         rows: list[Row] = []
-        for place, row in read_rows(path, ["kind", *SHAPES, *operator.problem.model_fields]):
+        for place, row in stream_rows(path, ["kind", *SHAPES, *operator.problem.model_fields]):
             kind = next((str(value).lower() for name, value in row.items() if fold(name) == "kind"), None)
-            if kind is None and not rows:
-                return None
+            if not rows:
+                if kind is None:
+                    return None
+                check_size(path)
             if kind in ("gemm", "conv") and f"cutlass-{kind}" != operator.name:
                 rows.append(Row(place, unsupported=f"the kernel is for cutlass-{kind}"))
             else:

@@ -11,17 +11,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tilesat.core.io.csv_text import ROW_LABEL, open_csv, parse_rows
-from tilesat.core.io.files import MIB, StrPath, read_text
+from tilesat.core.io.files import StrPath, read_text
 from tilesat.core.io.sheets import TOTAL, read_parquet
-from tilesat.core.io.text_lines import MAX_TABLE_BYTES, check_size, read_lines
+from tilesat.core.io.text_lines import JSON_LINES, MAX_JSON_LINE, MAX_TABLE_BYTES, check_size, read_lines
 from tilesat.schemas.chips import from_first_release
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.migrations import upgraded
 
 PlacedCells = tuple[str, dict[str, Any]]  # its place and its cells
 SHEETS = (".csv", ".tsv", ".txt", ".parquet")
-JSONS = (".jsonl", ".ndjson", ".json")
-MAX_JSON_LINE = 64 * MIB
+JSONS = (*JSON_LINES, ".json")
 
 
 class Record(NamedTuple):
@@ -51,12 +50,19 @@ def read_records(path: StrPath, names: Collection[str]) -> Iterator[Record]:
 
 def read_rows(path: StrPath, names: Collection[str]) -> Iterator[PlacedCells]:
     """The rows of a table that is of use only as a whole: the first that cannot be read is an error."""
-    return _all_readable(path, read_records(path, names))
+    check_size(path)
+    return stream_rows(path, names)
+
+
+def stream_rows(path: StrPath, names: Collection[str]) -> Iterator[PlacedCells]:
+    """The same rows for a caller that does not keep them, so the table may be of any size."""
+    return _all_readable(read_records(path, names))
 
 
 def read_objects(path: StrPath) -> Iterator[PlacedCells]:
     """The objects of a file of any name that holds one a line, one in all, or a list of them."""
-    return _all_readable(path, _json_records(path))
+    check_size(path)
+    return _all_readable(_json_records(path))
 
 
 def read_object(path: StrPath, what: str = "its content") -> dict[str, Any]:
@@ -67,8 +73,7 @@ def read_object(path: StrPath, what: str = "its content") -> dict[str, Any]:
     return stored
 
 
-def _all_readable(path: StrPath, records: Iterable[Record]) -> Iterator[PlacedCells]:
-    check_size(path)
+def _all_readable(records: Iterable[Record]) -> Iterator[PlacedCells]:
     for place, cells, error, _ in records:
         if error:
             raise InputError(f"{place}: {error}")
@@ -98,7 +103,7 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _json_records(path: StrPath) -> Iterator[Record]:
     """Reads JSON Lines, one object or a list of objects. The first two lines tell which it is."""
-    is_named_lines = Path(path).suffix.lower() in (".jsonl", ".ndjson")
+    is_named_lines = Path(path).suffix.lower() in JSON_LINES
     lines, ahead = itertools.tee(read_lines(path, MAX_JSON_LINE if is_named_lines else MAX_TABLE_BYTES))
     start = "".join(itertools.islice(filter(str.strip, ahead), 2))
     del ahead  # or `tee` would keep every line for it

@@ -1,18 +1,19 @@
-"""Tables as Arrow columns: Parquet files, data frames, and the quick way through a large CSV."""
+"""Tables as Arrow columns: Parquet files, data frames, and the quick way through large CSV and JSON Lines files."""
 
 import itertools
 import os
 import re
 from array import array
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tilesat.core.io.csv_text import ROW_LABEL, SplitLine, open_csv, parse_rows
-from tilesat.core.io.files import StrPath, read_bytes
-from tilesat.core.io.text_lines import MAX_TABLE_BYTES, check_size
+from tilesat.core.io.files import MIB, StrPath, note_input, read_bytes
+from tilesat.core.io.text_lines import JSON_LINES, MAX_JSON_LINE, MAX_TABLE_BYTES, read_lines
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.names import fold
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -37,12 +38,20 @@ class Sheet(NamedTuple):
         return lambda row: f"{path}:{lines[row]}"
 
 
+Run = tuple[list[int], "pa.RecordBatch"]  # some rows of a text file: their lines, and their columns
+
+
 def read_sheets(path: StrPath, names: Collection[str]) -> Iterator[Sheet | None]:
-    """The table in blocks, in which an empty cell is null. None says that it must be read with care, by `read_rows`."""
-    if not os.path.isfile(path):  # noqa: PTH113 (a pipe cannot be read again, and Path's test may raise)
-        yield None
-        return
-    for sheet in read_parquet(path) if Path(path).suffix.lower() == ".parquet" else _read_csv(path, names):
+    """A regular file's table in blocks, in which an empty cell is null.
+
+    None says that the rest must be read with care, by `stream_rows`. Until then, both give the same rows.
+    """
+    suffix = Path(path).suffix.lower()
+    if suffix == ".parquet":
+        sheets: Iterator[Sheet | None] = read_parquet(path)
+    else:
+        sheets = _in_blocks(path, (_json_runs if suffix in JSON_LINES else _csv_runs)(path, names))
+    for sheet in sheets:
         is_plain = sheet and not _may_hold_total(sheet.table)
         yield Sheet(path, without_row_labels(sheet.table), sheet.lines) if sheet and is_plain else None
 
@@ -68,12 +77,12 @@ def read_parquet(path: StrPath) -> Iterator[Sheet]:
     from pyarrow import parquet
 
     try:
-        file = parquet.ParquetFile(pa.BufferReader(read_bytes(path, MAX_TABLE_BYTES)))
+        file = parquet.ParquetFile(_seekable(path), buffer_size=MIB, pre_buffer=False)
         total, first = file.metadata.num_rows, 0
         if total > MAX_TABLE_ROWS:
             raise InputError(f"{path} has more than the limit of {MAX_TABLE_ROWS} rows")
         metadata: Any = file.schema_arrow.metadata
-        for batch in file.iter_batches(BLOCK_ROWS):
+        for batch in file.iter_batches(BLOCK_ROWS, use_threads=False):
             table = pa.table(batch).replace_schema_metadata(metadata)
             yield Sheet(path, with_index(table, str(path), first, total), range(first + 1, first + len(table) + 1))
             first += len(table)
@@ -81,6 +90,16 @@ def read_parquet(path: StrPath) -> Iterator[Sheet]:
         raise
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"cannot read {path}: {str(error)[:200]}") from None
+
+
+def _seekable(path: StrPath) -> Any:
+    """A Parquet file is read from its end first, so a pipe must be held whole."""
+    import pyarrow as pa
+
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113 (Path's test may raise)
+        return pa.BufferReader(read_bytes(path, MAX_TABLE_BYTES))
+    note_input(path)
+    return pa.OSFile(os.fspath(path))
 
 
 def with_index(table: "pa.Table", place: str, first: int = 0, total: int | None = None) -> "pa.Table":
@@ -113,17 +132,61 @@ def without_row_labels(table: "pa.Table") -> "pa.Table":
     return table.select([name for name in table.column_names if name != ROW_LABEL])
 
 
-def _read_csv(path: StrPath, names: Collection[str]) -> Iterator[Sheet | None]:
-    """A CSV as blocks of columns of trimmed text. None stands for a stray cell."""
+def _in_blocks(path: StrPath, runs: Iterable[Run | None]) -> Iterator[Sheet | None]:
+    import pyarrow as pa
+
+    batches: list[pa.RecordBatch] = []
+    lines: list[int] = []
+    for run in runs:
+        if run is None:
+            yield None
+            return
+        numbers, batch = run
+        if lines and (len(lines) >= BLOCK_ROWS or batch.schema != batches[-1].schema):
+            yield Sheet(path, pa.Table.from_batches(batches), _compact(lines))
+            batches, lines = [], []
+        batches.append(batch)
+        lines += numbers
+    if lines:
+        yield Sheet(path, pa.Table.from_batches(batches), _compact(lines))
+
+
+def _json_runs(path: StrPath, names: Collection[str]) -> Iterator[Run | None]:
+    numbered = filter(lambda pair: not pair[1].isspace(), enumerate(read_lines(path, MAX_JSON_LINE), 1))
+    known = set(map(fold, names))
+    while pairs := list(itertools.islice(numbered, _CHUNK_ROWS)):
+        numbers, lines = zip(*pairs, strict=True)
+        batch = _flat_objects(lines, known)
+        yield None if batch is None else (list(numbers), batch)
+
+
+def _flat_objects(lines: Sequence[str], known: Collection[str]) -> "pa.RecordBatch | None":
+    """The columns of lines that each hold one flat object, unless Arrow might read them otherwise than Python."""
+    import pyarrow as pa
+    from pyarrow import json
+
+    text = "".join(lines).strip().encode()
+    if b"[" in text or text.count(b"{") != len(lines) or text.count(b"}\n{") != len(lines) - 1:
+        return None
+    try:
+        table = json.read_json(pa.BufferReader(text), json.ReadOptions(use_threads=False, block_size=len(text) + 1))
+    except (pa.ArrowInvalid, OverflowError):
+        return None
+    # Arrow makes a float of a long integer, and a time of a word that looks like a date.
+    is_exact = all(
+        column.type in (pa.int64(), pa.bool_(), pa.string()) for column in table.schema if fold(column.name) in known
+    )
+    return table.to_batches()[0] if is_exact and len(table) == len(lines) else None
+
+
+def _csv_runs(path: StrPath, names: Collection[str]) -> Iterator[Run | None]:
+    """Columns of trimmed text. None stands for a stray cell."""
     import numpy as np
     import pyarrow as pa
     import pyarrow.compute as pc
 
-    check_size(path)
     header, text = open_csv(path, names)
     width = len(header.cells)
-    batches: list[pa.RecordBatch] = []
-    lines: list[int] = []
     for numbers, cells in _chunks(path, header, text):
         if cells is None:
             yield None
@@ -137,13 +200,7 @@ def _read_csv(path: StrPath, names: Collection[str]) -> Iterator[Sheet | None]:
         rows = np.flatnonzero(filled.any(axis=1))  # empty rows are left out
         values = trimmed if filled.all() else pc.if_else(is_filled, trimmed, pa.nulls(1, pa.string())[0])
         columns = {name: values.take(rows * width + index) for index, name in enumerate(header.cells) if name}
-        batches.append(pa.record_batch(columns))
-        lines += numbers if len(rows) == len(numbers) else [numbers[row] for row in rows]
-        if len(lines) >= BLOCK_ROWS:
-            yield Sheet(path, pa.Table.from_batches(batches), _compact(lines))
-            batches, lines = [], []
-    if lines:
-        yield Sheet(path, pa.Table.from_batches(batches), _compact(lines))
+        yield numbers if len(rows) == len(numbers) else [numbers[row] for row in rows], pa.record_batch(columns)
 
 
 def _compact(lines: list[int]) -> Sequence[int]:

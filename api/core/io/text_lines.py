@@ -9,6 +9,8 @@ from tilesat.core.io.files import MIB, StrPath, note_input, read_text
 from tilesat.schemas.errors import InputError
 
 MAX_TABLE_BYTES = 1024 * MIB
+MAX_JSON_LINE = 64 * MIB
+JSON_LINES = (".jsonl", ".ndjson")
 
 
 def check_size(path: StrPath) -> None:
@@ -33,7 +35,7 @@ def read_lines(path: StrPath, longest: int) -> Iterator[str]:
                     raise InputError(f"{path}:{number}: the line is longer than the limit of {longest // MIB} MiB")
                 yield line
     except UnicodeDecodeError:
-        if Path(path).is_file():
+        if Path(path).is_file() and Path(path).stat().st_size <= MAX_TABLE_BYTES:
             read_text(path, MAX_TABLE_BYTES)  # whose error names the line
         raise InputError(f"{path}: this is not UTF-8 text; save the file as UTF-8") from None
     except OSError as error:
