@@ -6,11 +6,13 @@ import re
 import struct
 from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from tilesat.core.io.files import MIB
 from tilesat.core.io.read import JSONS, SHEETS, read_json
+from tilesat.core.io.text_lines import JSON_LINES
 from tilesat.models.ascend.statements import MAX_DUMP_BYTES, Struct, decoded, dump_bytes, lack, read_structs
 from tilesat.models.matmul.fields import FIELDS
 from tilesat.models.matmul.tcube import MEMBERS, Members, read_member, unmodelled
@@ -40,6 +42,8 @@ _EIGHT_NUMBERS = re.compile(
 )  # these two spare most lines of a log from being split
 _LIST_START = re.compile(rf"[:=][{_SEPARATORS}]*+-?{_NUMBER}[0-9]")
 _HEX_BYTES = re.compile(r"(?:[0-9a-fA-F]{2}\s*+){200,}+")
+_KA = re.compile('"ka"', re.IGNORECASE)  # a key of every whole struct
+_JSON_LINES = re.compile(r"\s*+\{[^\n]*\}[ \t\r]*+\n\s*+\{")
 _ROW_KEYS = {"problem", "tiling", "solutions", "chip", "info_dict"}
 
 
@@ -47,18 +51,26 @@ def read_file(op: str, path: Path, offset: int | None) -> list[Row] | None:
     """None for a table, which has a reader of its own. A pipe with a table's name is left unread for that."""
     suffix = path.suffix.lower()
     is_named_table = suffix in (*SHEETS, *JSONS)
-    if is_named_table and (suffix == ".parquet" or not os.path.isfile(path) or path.stat().st_size > MAX_DUMP_BYTES):  # noqa: PTH113
+    if is_named_table and (suffix == ".parquet" or not os.path.isfile(path) or _is_table(path)):  # noqa: PTH113
         return None
-    data = dump_bytes(path)
-    if suffix in (".csv", ".tsv") and _FIELD_NAME.search(decoded(data[:_HEAD_BYTES])):
-        return None
-    rows = read_dump(op, str(path), data, offset)
+    rows = read_dump(op, str(path), dump_bytes(path), offset)
     if rows is None and not is_named_table:
         raise InputError(
             f"{path} holds no TCubeTiling: no 50 words, and no lines such as 'tiling.baseM = 128'. "
             f"A table's name ends in one of {', '.join((*SHEETS, *JSONS))}"
         )
     return rows
+
+
+def _is_table(path: Path) -> bool:
+    """Whether the size or the first rows show a table, so that a long one is not read whole to find that out."""
+    if path.stat().st_size > MAX_DUMP_BYTES:
+        return True
+    with suppress(OSError), path.open("rb") as file:  # the reader says why a file cannot be read
+        head, suffix = decoded(file.read(_HEAD_BYTES)), path.suffix.lower()
+        are_json_rows = suffix in JSON_LINES and _JSON_LINES.match(head) and not _KA.search(head)
+        return bool((are_json_rows or suffix in (".csv", ".tsv")) and _FIELD_NAME.search(head))
+    return False
 
 
 def read_dump(op: str, place: str, data: bytes, offset: int | None) -> list[Row] | None:
@@ -245,9 +257,9 @@ def _is_given(name: str, found: Struct) -> bool:
 
 def _json_rows(place: str, text: str) -> list[Row] | None:
     """The structs at any depth of a document, or of JSON Lines. Rows with other keys are left to the table reader."""
-    if not re.search(r'"ka"', text, re.IGNORECASE):
+    if not _KA.search(text):
         return None
-    is_lines = re.match(r"\s*+\{[^\n]*\}[ \t\r]*+\n\s*+\{", text)
+    is_lines = _JSON_LINES.match(text)
     lines = enumerate(text.splitlines(), 1) if is_lines else [(1, text)]
     pending = [
         (f"{place}:{at}" if is_lines else place, read_json(line, place, at)) for at, line in lines if line.strip()

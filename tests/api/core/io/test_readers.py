@@ -26,8 +26,11 @@ READERS = {
 }
 
 
-@pytest.fixture
-def saved(tmp_path):
+@pytest.fixture(params=["short", "as if long"])
+def saved(tmp_path, request, monkeypatch):
+    if request.param == "as if long":  # `verify` then goes by columns
+        monkeypatch.setattr("tilesat.core.verify._SHORT_BYTES", 0)
+
     def save(name, text):
         (tmp_path / name).write_text(text if isinstance(text, str) else json.dumps(text))
         return tmp_path / name
