@@ -1,106 +1,115 @@
-"""Times every operator under every core command, through Python and the command line, on a small and a large problem.
+"""Times the core commands on every operator, in CPU seconds of the whole process, start included.
 
-python benchmarks/operators.py [OPERATOR...]
-
-Times are CPU seconds. Python's start from the problem and leave imports out; the command's are of the whole process.
+Install tilesat from a wheel first: an editable install starts more slowly.
 """
 
+import argparse
 import json
-import resource
-import subprocess
+import statistics
 import sys
 import tempfile
 import time
 from pathlib import Path
 
 import peers
+import problems
 
-import tilesat
-
+OURS = Path(sys.executable).with_name("tilesat")
 ROWS = 100_000
-PATIENCE = 10
-GEMMS = {"m": 80, "n": 48, "k": 208}, {"m": 14336, "n": 5120, "k": 13824}
-CONVS = (
-    {"fmap_shape": [1, 24, 10, 10], "filter_shape": [40, 24, 3, 3], "pad": 1},
-    {"fmap_shape": [16, 192, 71, 71], "filter_shape": [320, 192, 3, 3], "pad": 1},
-)
-VOLUMES = (
-    {"x_shape": [1, 24, 5, 11, 11], "filter_shape": [40, 24, 3, 3, 3], "pad": 1},
-    {"x_shape": [4, 96, 24, 80, 80], "filter_shape": [192, 96, 3, 3, 3], "pad": 1},
-)
-PROBLEMS = {
-    "grouped-matmul": [{"groups": 3, "m": 80, "n": 48, "k": 208}, {"groups": 64, "m": 14336, "n": 5120, "k": 13824}],
-    **dict.fromkeys(["matmul", "akg-matmul", "catlass-gemm", "cutlass-gemm"], GEMMS),
-    **dict.fromkeys(["conv", "conv-bn1", "conv-backprop-input", "conv-backprop-filter"], CONVS),
-    **dict.fromkeys(["conv3d", "conv3d-backprop-input", "conv3d-backprop-filter", "conv3d-transpose"], VOLUMES),
-    "akg-vector": [
-        {"index": [[0, 0], [0, 1]], "c1_range": [[1, size]] * 2, "c1_mod": [1, 16], "c0_range": [[1, size]] * 2}
-        | {"c0_mod": [1, 1]}
-        for size in (50, 9000)
-    ],
-    "blocks": [
-        dict(tilesat.operator("blocks").example, sizes={"M": m, "N": n}) for m, n in ((70, 90), (500_000, 28672))
-    ],
-    "conv2d": [{"x_shape": conv["fmap_shape"], "filter_shape": conv["filter_shape"], "pad": 1} for conv in CONVS],
-    "cutlass-conv": [
-        {"batch": n, "ci": c, "hi": 19, "wi": 19, "co": c, "kh": 3, "kw": 3} for n, c in ((1, 32), (256, 768))
-    ],
-    "elementwise": ({"n": 5000}, {"n": 1_500_000_007}),
-    "flash-attention": [{"batch": 2, "heads_q": 24, "seq_q": n, "seq_kv": n, "head_dim": 96} for n in (77, 50_000)],
-    "reduce": [{"kind": "softmax", "rows": rows, "cols": cols} for rows, cols in ((30, 200), (200_000, 50_257))],
+YARDSTICK = ("solve", "matmul", "m=4096", "n=4096", "k=4096")
+# Each command's own arguments and the same question in Python, given the best tiling.
+COMMANDS = {
+    "solve": (lambda best: [], lambda space, best: space.solve()),
+    "verify": (lambda best: ["--tiling", json.dumps(best)], lambda space, best: space.verify(best)),
+    "count": (lambda best: [], lambda space, best: space.count()),
+    "sample": (lambda best: ["-n", "100"], lambda space, best: space.sample(100)),
+    "enumerate": (lambda best: ["--limit", str(ROWS)], lambda space, best: list(space.batches(limit=ROWS))),
 }
 
 
-def calls(best):
-    """Each command's own arguments, and the same question in Python."""
-    return {
-        "solve": ([], lambda space: space.solve()),
-        "verify": (["--tiling", json.dumps(best)], lambda space: space.verify(best)),
-        "count": ([], lambda space: space.count()),
-        "sample": (["-n", "100"], lambda space: space.sample(100)),
-        "enumerate": (["--limit", str(ROWS)], lambda space: list(space.batches(limit=ROWS))),
-    }
+def read_options():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="operators, or kinds such as matmul/api")
+    parser.add_argument("--commands", nargs="+", choices=COMMANDS, default=list(COMMANDS))
+    parser.add_argument("--sizes", nargs="+", choices=problems.SIZES, default=["usual"])
+    parser.add_argument("--beside", type=Path, metavar="PATH", help="another tilesat command, timed in turns with ours")
+    parser.add_argument("--runs", type=int, default=1, help="give the least of this many runs")
+    parser.add_argument("--patience", type=int, default=30, metavar="SECONDS", help="the most CPU time for one run")
+    parser.add_argument("--without-start", action="store_true", help="add the time in Python, after imports")
+    return parser.parse_args()
 
 
-def command_seconds(*arguments):
-    """The command's time, or why it has none."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    try:
-        command = [Path(sys.executable).with_name("tilesat"), *arguments]
-        status = subprocess.run(command, stdout=subprocess.DEVNULL, timeout=PATIENCE).returncode
-    except subprocess.TimeoutExpired:
-        return f"over {PATIENCE}"
-    if status:
-        return f"exit {status}"
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def least_in_turns(command_lines, options):
+    """The quickest run of each command line. Taking turns spreads the machine's moods over all of them."""
+    rounds = [[peers.run(line, options.patience) for line in command_lines] for _ in range(options.runs)]
+    return [min(runs, key=lambda run: run.seconds) for runs in zip(*rounds, strict=True)]
 
 
-def row(op, problem, file):
-    result = tilesat.space(op, **problem).solve()
-    file.write_text(json.dumps(problem))
-    cells = [result.status]
-    for name, (arguments, ask) in calls(result.solutions[0].tiling).items():
-        whole = command_seconds(name, op, "--problem", file, *arguments)
-        if isinstance(whole, str):
-            cells.append(whole)
+def best_tiling(program, problem, options):
+    """Another version may have other fields, so each verifies its own optimum."""
+    run = peers.run([program, "solve", *problem, "--json"], options.patience, keeps_output=True)
+    return {} if run.failure else json.loads(run.output)["solutions"][0]["tiling"]
+
+
+def seconds_without_start(case, command, best):
+    ask = COMMANDS[command][1]
+    ask(problems.cases([case.name], ["small"])[0].space(), {})  # so that no import is timed
+    start = time.process_time()
+    ask(case.space(), best)
+    return time.process_time() - start
+
+
+def measured(case, programs, file, options):
+    """Our run and the cell to print, for each command that the case can answer."""
+    file.write_text(json.dumps(case.problem))
+    problem = [case.operator, "--problem", file, "--chip", case.chip]
+    bests = [best_tiling(program, problem, options) if "verify" in options.commands else {} for program in programs]
+    for command in options.commands:
+        if command != "solve" and case.problem.get("kernel") == "any":
             continue
-        start = time.process_time()
-        ask(tilesat.space(op, **problem))
-        cells.append(f"{time.process_time() - start:.3f} / {whole:.2f}")
-    return cells
+        own_arguments = map(COMMANDS[command][0], bests)
+        lines = [[program, command, *problem, *own] for program, own in zip(programs, own_arguments, strict=True)]
+        runs = least_in_turns(lines, options)
+        cell = " / ".join(run.failure or f"{run.seconds:.2f}" for run in runs)
+        if options.without_start and not runs[0].failure:
+            cell += f" ({peers.in_fresh_process(seconds_without_start, case, command, bests[0]):.3f})"
+        yield command, runs[0], cell
+
+
+def summarise(command, runs):
+    failed = [name for name, run in runs.items() if run.failure]
+    slowest = max(runs, key=lambda name: runs[name].seconds)
+    largest = max(runs, key=lambda name: runs[name].peak_mib)
+    print(
+        f"{command}: median {statistics.median(run.seconds for run in runs.values()):.2f} s, "
+        f"slowest {runs[slowest].seconds:.2f} s ({slowest}), most memory {runs[largest].peak_mib:.0f} MiB ({largest})"
+        + (f"; no answer for {', '.join(failed)}" if failed else "")
+    )
 
 
 def main():
+    options = read_options()
+    programs = [OURS, *filter(None, [options.beside])]
     print(
-        f"ZigZag, default: GEMM {peers.zigzag_seconds('gemm'):.2f} s, convolution {peers.zigzag_seconds('conv'):.2f} s"
+        "A cell is ours"
+        + " / the other command's" * bool(options.beside)
+        + " (ours without the start)" * options.without_start
     )
-    list(tilesat.space("matmul", m=1, n=1, k=1).batches())  # so that no import is timed
-    print(f"| operator | problem | status | {' | '.join(calls({}))} |")
+    ours, *others = least_in_turns([[program, *YARDSTICK] for program in programs], options)
+    compared = "".join(f" / {other.seconds:.3f} s, {other.seconds / ours.seconds:.2f}x" for other in others)
+    print(f"{' '.join(YARDSTICK)}: {ours.seconds:.3f} s{compared}\n")
+    print(f"| operator | problem | {' | '.join(options.commands)} |")
+    runs = {}
     with tempfile.TemporaryDirectory() as folder:
-        for op in sys.argv[1:] or tilesat.operators():
-            for size, problem in zip(("small", "large"), PROBLEMS[op], strict=True):
-                print(f"| `{op}` | {size} | {' | '.join(row(op, problem, Path(folder, 'problem.json')))} |", flush=True)
+        for case in problems.cases(options.names, options.sizes):
+            cells = dict.fromkeys(options.commands, "")
+            for command, run, cell in measured(case, programs, Path(folder, "problem.json"), options):
+                runs.setdefault(command, {})[f"{case.name}, {case.size}"] = run
+                cells[command] = cell
+            print(f"| `{case.name}` | {case.size} | {' | '.join(cells.values())} |", flush=True)
+    print()
+    for command, own in runs.items():
+        summarise(command, own)
 
 
 if __name__ == "__main__":

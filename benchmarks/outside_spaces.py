@@ -5,6 +5,7 @@ The values and restrictions restate those of the Auto-Tuning Association's bench
 restriction that hotspot has in their benchmarks of search-space construction.
 """
 
+import argparse
 import contextlib
 import gc
 import io
@@ -88,6 +89,8 @@ QUESTIONS = {
     "batches": lambda space: list(space.batches()),
     "tuples": lambda space: space.tuples(),
 }
+OUR_SCRIPT = "import tilesat; rows = tilesat.tuning_space({}, {}, {}).tuples()"
+THEIR_SCRIPT = "from kernel_tuner.searchspace import Searchspace; rows = Searchspace({}, {}, {}).list"
 BUILDERS = {
     "optimized backtracking": {"solver_method": "PC_OptimizedBacktrackingSolver"},
     "backtracking": {"solver_method": "PC_BacktrackingSolver"},
@@ -119,12 +122,6 @@ def seconds(build, space, how):
     return elapsed
 
 
-def seconds_with_imports(build, space, how):
-    start = time.process_time()
-    build(space, how)
-    return time.process_time() - start
-
-
 def agreed_count(name, space):
     """Every value list here ascends, so the order of the values as given is the sorted order."""
     rows = ours(space, "tuples")
@@ -134,7 +131,16 @@ def agreed_count(name, space):
     return len(rows)
 
 
-def compare(name, space):
+def compare_scripts(name, space):
+    """The whole of a new process that builds the list of tuples and ends."""
+    scripts = [[sys.executable, "-c", script.format(*space, MAX_THREADS)] for script in (THEIR_SCRIPT, OUR_SCRIPT)]
+    rounds = [list(map(peers.run, scripts)) for _ in range(RUNS)]
+    assert not any(run.failure for runs in rounds for run in runs), name
+    peer, own = (min(run.seconds for run in runs) for runs in zip(*rounds, strict=True))
+    print(f"  {name:14} Kernel Tuner {peer:.3f} s, tilesat {own:.3f} s {peer / own:5.1f}x", flush=True)
+
+
+def compare_after_imports(name, space):
     count = agreed_count(name, space)
     points = math.prod(map(len, space[0].values()))
     builders = [builder for builder in BUILDERS if builder != "brute force" or points <= MOST_BY_BRUTE_FORCE]
@@ -144,17 +150,24 @@ def compare(name, space):
     rounds = [[seconds(build, space, how) for how, build in runs.items()] for _ in range(RUNS)]
     peer, *own = map(min, zip(*rounds, strict=True))
     tried[best] = peer = min(peer, tried[best])
-    print(f"{name}: the same {count:,} rows, of {points:,} points")
+    print(f"  {name}: the same {count:,} rows, of {points:,} points")
     for builder, taken in tried.items():
-        print(f"  Kernel Tuner, {builder:24}{taken * 1000:9.1f} ms")
+        print(f"    Kernel Tuner, {builder:24}{taken * 1000:9.1f} ms")
     for question, taken in zip(QUESTIONS, own, strict=True):
-        print(f"  tilesat, {question:29}{taken * 1000:9.1f} ms {peer / taken:7.1f}x")
-    peer, cold = (peers.in_fresh_process(seconds_with_imports, runs[how], space, how) for how in (best, "tuples"))
-    print(
-        f"  a new process, to tuples: Kernel Tuner {peer:.2f} s, tilesat {cold:.2f} s {peer / cold:5.1f}x", flush=True
-    )
+        print(f"    tilesat, {question:29}{taken * 1000:9.1f} ms {peer / taken:7.1f}x", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="SPACE", help=", ".join(SPACES))
+    parser.add_argument("--only-scripts", action="store_true", help="leave out the times after imports")
+    options = parser.parse_args()
+    parts = {"A new process, start included:": compare_scripts, "After imports:": compare_after_imports}
+    for title, compare in list(parts.items())[: 1 if options.only_scripts else None]:
+        print(title)
+        for name in options.names or SPACES:
+            compare(name, SPACES[name])
 
 
 if __name__ == "__main__":
-    for chosen in sys.argv[1:] or SPACES:
-        compare(chosen, SPACES[chosen])
+    main()

@@ -1,10 +1,16 @@
-"""The peers that benchmarks are timed beside. Each runs in a fresh process; times are CPU seconds without imports."""
+"""The peers that benchmarks are timed beside. Each runs in a fresh process; times are CPU seconds.
+
+Only `run` includes the imports.
+"""
 
 import itertools
 import logging
 import multiprocessing
 import operator
+import os
 import resource
+import signal
+import subprocess
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -39,6 +45,30 @@ class Listing(NamedTuple):
     rows_seconds: float
     rows: int
     peak_mib: float
+
+
+class Run(NamedTuple):
+    """A whole process. `failure` says why it gave no answer, and is empty if it did."""
+
+    seconds: float
+    peak_mib: float
+    failure: str
+    output: bytes
+
+
+def run(command, patience=600, *, keeps_output=False):
+    """Runs a command for at most `patience` CPU seconds. Its peak memory is never below that of this process."""
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE if keeps_output else subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CPU, (patience, patience)),
+    ) as process:
+        output = process.stdout.read() if keeps_output else b""
+        _, status, usage = os.wait4(process.pid, 0)
+    code = os.waitstatus_to_exitcode(status)
+    failure = f"over {patience}" if code == -signal.SIGKILL else f"exit {code}" if code else ""
+    return Run(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, failure, output)
 
 
 def in_fresh_process(function, *arguments):
