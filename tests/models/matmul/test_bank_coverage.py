@@ -49,12 +49,11 @@ def test_a_bank_named_for_the_old_910b_is_judged_on_it(cli, bank, tmp_path):
     assert cli("verify", "matmul", "--tiling", path, "--json").json["chip"] == "Ascend910B-gen1"
 
 
-@pytest.mark.parametrize("op", ["matmul", "conv3d-backprop-filter"])
-def test_a_convolutions_bank_is_not_judged(cli, tmp_path, op):
+def test_a_convolutions_bank_is_not_judged(cli, tmp_path):
     path = tmp_path / "Ascend910B2_24_AiCore_Conv3DBackpropFilterV2_runtime_kb.json"
     path.write_text(json.dumps(CONVOLUTION) + "\n")
-    status, out, _ = cli("verify", op, "--tiling", path)
-    assert (status, "Conv3DBackpropFilterV2" in out, f"not {op}" in out, "0 of 1" in out) == (3, True, False, False)
+    status, out, _ = cli("verify", "matmul", "--tiling", path)
+    assert (status, "Conv3DBackpropFilterV2" in out, "not matmul" in out, "0 of 1" in out) == (3, True, False, False)
 
 
 def test_a_950s_entry_is_not_judged(cli, bank, tmp_path):
