@@ -56,7 +56,9 @@ def estimate_registers(model: Model, t: Tile, gpu: Gpu) -> Registers:
     has_margin = blocks_by_registers(gpu, t.warps, total + MARGIN) >= 1
     why = f"a block of more than 8 warps may not launch unless {MARGIN} more registers a thread would fit too"
     model.require(MARGIN_RULE, has_margin, CONVENTION, why, margin=True)
-    return Registers(total, accumulators, fragment, all_of([no_spill, has_margin]))
+    # The two imply this. But it needs no warp shape, so the search can price too large a block before it tries each.
+    holds_block = t.block.m * t.block.n * t.accumulator.bits < 32 * gpu.registers
+    return Registers(total, accumulators, fragment, all_of([no_spill, has_margin, holds_block]))
 
 
 def blocks_by_registers(gpu: Gpu, warps: Value, registers: Value) -> Value:
@@ -102,7 +104,8 @@ def minimize_cycles(
     constants = {name: model.constant(name, value) for name, value in CONSTANTS.items()}
     smem = model.define("smem", model.pools[gpu.smem.name].peak())
     resident = model.define("occupancy", occupancy(gpu, t.warps, registers.total, smem))
-    blocks = model.define("blocks", ceil_div(work.m, t.block.m) * ceil_div(work.n, t.block.n) * work.slices)
+    tiles = ceil_div(work.m, t.block.m) * ceil_div(work.n, t.block.n)
+    blocks = model.define("blocks", tiles * work.slices)
     queue = model.define("blocks_per_sm", ceil_div(blocks, gpu.sms))
     running = maximum(minimum(resident, queue), 1)  # a kernel that cannot launch still gets a cost
     model.define("waves", ceil_div(queue, running))
@@ -112,7 +115,9 @@ def minimize_cycles(
     written = work.output_passes * t.block.m * t.block.n * work.output_bits
     store = model.define("store", ceil_div(written * constants["STORE"], 8000))
 
-    busy = model.define("sm_cycles", queue * ((steps + 1) * step + store))
+    # An SM has at least its share of all steps, however K is sliced. The maximum only tightens the search's bounds.
+    all_steps = maximum(queue * steps, ceil_div(tiles * ceil_div(work.k, t.block.k), gpu.sms))
+    busy = model.define("sm_cycles", (all_steps + queue) * step + queue * store)
     memory = memory_cycles(gpu, work.memory_bits)
     terms = {name: queue * (steps + 1) * cycles for name, cycles in parts.items()}
     ties = [busy, negate(registers.fit), *ties]
