@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-NAMES = "operators listing outside_spaces matmul akg conv3d kernels keys cutlass_accuracy cutlass_picks cost"
+NAMES = "operators tables listing outside_spaces matmul akg conv3d kernels keys cutlass_accuracy cutlass_picks cost"
 NAMES += " cost_synthetic tune tune_synthetic batch dispatch"
 
 
