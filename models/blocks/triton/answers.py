@@ -16,12 +16,6 @@ _STALLS = "it fits only because transfers share space, and the compiler warns th
 _LONGEST_LINE = 90
 
 
-def words(tiling: Mapping[str, Any]) -> str:
-    """A tiling as `--tiling` takes it."""
-    pairs = ((name, str(value).lower() if isinstance(value, bool) else value) for name, value in tiling.items())
-    return ",".join(f"{name}={value}" for name, value in pairs)
-
-
 def usage(probe: Probe, outcome: Outcome) -> dict[str, Usage]:
     """The compiler's own figures. The buffers are named by the source lines that they come from."""
     capacities = probe.capacities | dict(outcome.capacities)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from tilesat.models.blocks.triton import search
-from tilesat.models.blocks.triton.answers import words
 from tilesat.models.blocks.triton.evidence import Cut
 from tilesat.models.blocks.triton.formulas import Formula
 from tilesat.models.blocks.triton.launch import MULTIBUFFER
 from tilesat.models.blocks.triton.tilings import Codes, Tilings, outside
 from tilesat.schemas.errors import LimitError
 from tilesat.schemas.results import Violation
+from tilesat.schemas.text import words
 from tilesat.solver.expr.expression import Expr, all_of, implies
 from tilesat.solver.model import HARDWARE, Rule
 

@@ -23,6 +23,7 @@ from tilesat.schemas.kernel_results import MaximalResult
 from tilesat.schemas.names import resolve_name
 from tilesat.schemas.results import Solution, SolveResult, Verdict, Violation
 from tilesat.schemas.terms import RuleKind, Status, Tiling
+from tilesat.schemas.text import words
 from tilesat.solver import DEFAULT_SECONDS
 from tilesat.solver.engines.best import Clock, Engine
 from tilesat.solver.fields import Domain
@@ -148,7 +149,7 @@ class KernelSpace(Space):
         if kept is None:
             return f"Warning: {fault}. No tiling was found that keeps double buffering."
         first = "largest" if self.model.cost is None else "cheapest"
-        return f"Warning: {fault}. The {first} found that keeps it is {answers.words(self._verifier.shown(kept))}."
+        return f"Warning: {fault}. The {first} found that keeps it is {words(self._verifier.shown(kept))}."
 
     def _why_none(self, search: Tilings, is_proved: bool) -> list[Violation]:
         """A kernel that compiles at no tiling is bad input."""
@@ -234,4 +235,4 @@ class KernelSpace(Space):
 
 def _not_judged(search: Tilings) -> list[str]:
     missed = [each for each in search.tried if each.outcome.verdict == "not judged"]
-    return [f"Not judged: at {answers.words(each.tiling)}, {each.outcome.message}." for each in missed[:3]]
+    return [f"Not judged: at {words(each.tiling)}, {each.outcome.message}." for each in missed[:3]]

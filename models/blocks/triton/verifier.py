@@ -15,6 +15,7 @@ from tilesat.schemas.errors import InputError
 from tilesat.schemas.names import resolve_name
 from tilesat.schemas.results import Solution
 from tilesat.schemas.terms import RuleKind, Tiling, legality
+from tilesat.schemas.text import words
 from tilesat.solver import DEFAULT_SECONDS
 from tilesat.solver.engines.best import Clock
 from tilesat.solver.expr.expression import Expr, Value
@@ -165,7 +166,7 @@ class Verifier:
         elif wants_repair and compiled.outcome.dropped_double_buffering:
             found["recommended"] = kept = self._nearest(given, compiled, clock, keeps_double_buffering=True)
             if kept:
-                notes.insert(0, f"The nearest tiling that keeps double buffering is {answers.words(kept.tiling)}.")
+                notes.insert(0, f"The nearest tiling that keeps double buffering is {words(kept.tiling)}.")
         return found, notes
 
     def repaired(self, given: Codes, clock: Clock) -> Solution | None:
