@@ -1,7 +1,5 @@
 """A model and a choice of rules, compiled into what the engines take."""
 
-import copy
-import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tilesat.solver.expr.expression import Expr, Value, term
@@ -57,31 +55,6 @@ class Program:
 
     def codes(self, point: Point) -> dict[str, int]:
         return dict(zip(self.domains, point, strict=True))
-
-    def reordered(self, names: Sequence[str]) -> "Program":
-        """The same constraints, with no objectives, over the variables in another order."""
-        program = copy.copy(self)
-        program.domains, program.objectives = {name: self.domains[name] for name in names}, []
-        program._lower()
-        return program
-
-    def parts(self) -> list["Program"]:
-        """Programs that share no variable, and whose points combine freely into this one's. They have no objectives."""
-        groups: list[int] = []
-        for scope in dict.fromkeys(constraint.inputs for constraint in self.constraints):
-            joined = functools.reduce(int.__or__, (group for group in groups if group & scope), scope)
-            groups = [*(group for group in groups if not group & scope), joined]
-        if len(groups) < 2 or self.is_plainly_empty:
-            return [self]
-        return [self._part(group) for group in (~sum(groups[1:]), *groups[1:])]  # the first takes the free variables
-
-    def _part(self, inputs: int) -> "Program":
-        part = copy.copy(self)
-        names = [name for name, node in self.graph.inputs.items() if node.inputs & inputs]
-        part.domains, part.objectives = {name: self.domains[name] for name in names}, []
-        part.variables = [self.graph.inputs[name] for name in names]
-        part.constraints = [constraint for constraint in self.constraints if constraint.inputs & inputs]
-        return part
 
     def _lower(self) -> None:
         self.graph = graph = Graph(self._formulas)

@@ -20,7 +20,7 @@ from tilesat.schemas.names import resolve_name
 from tilesat.schemas.terms import RuleKind, Tiling, Variant
 from tilesat.solver import DEFAULT_SECONDS, progress
 from tilesat.solver.engines.best import Clock, Engine, optimize
-from tilesat.solver.engines.diagram import within
+from tilesat.solver.engines.deadline import within
 from tilesat.solver.expr.expression import Expr
 from tilesat.solver.expr.parse import parse
 from tilesat.solver.model import Rule

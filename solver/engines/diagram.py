@@ -4,21 +4,17 @@ A path through the layers is a point. Where the layers would outgrow their memor
 below the cut is built a few states at a time and thrown away after use.
 """
 
-import contextlib
 import functools
-import math
-import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
 
-from tilesat.schemas.errors import LimitError
 from tilesat.solver import progress
-from tilesat.solver.engines.layers import Layer, States, Step, plan
-from tilesat.solver.engines.runs import Runs
-from tilesat.solver.fields import MAX_LISTED
+from tilesat.solver.engines import deadline
+from tilesat.solver.engines.layers import Layer, Step, plan
+from tilesat.solver.engines.runs import Runs, joined_ranges
+from tilesat.solver.engines.states import States
 from tilesat.solver.program import Program
 
 Columns = list[np.ndarray]
@@ -26,7 +22,6 @@ LAYER_CELLS = 2**21
 _LAYERS_PER_SECTION = 8
 _GROWTH_ROOM = 4
 _SUFFIX_ROWS = 2**16
-_limit = ContextVar("the seconds allowed, and when they end", default=(math.inf, math.inf))
 
 
 class _Edges(NamedTuple):
@@ -51,12 +46,12 @@ class _Section:
     """The layers that fit in memory, from a set of states on. `rest` holds the steps below the cut, if there is one."""
 
     def __init__(self, steps: list[Step], states: States, depth: int = 0) -> None:
-        _check_time()
+        deadline.check()
         self.layers: list[Layer] = []
         self._depth, budget = depth, _budget(depth)
         room = budget * _LAYERS_PER_SECTION
         for step in steps:
-            cells = states.count * step.cells
+            cells = states.size * step.cells
             if self.layers and cells > min(room, budget):
                 break
             layer, states = step.extend(states)
@@ -73,14 +68,14 @@ class _Section:
     @functools.cached_property
     def paths(self) -> Columns:
         """For each level and state, the paths to the end of this section."""
-        return self._totals(np.ones(self.ends.count, np.int64))
+        return self._totals(np.ones(self.ends.size, np.int64))
 
     @functools.cached_property
     def counts(self) -> Columns:
         """For each level and state, its completions."""
         if not self.rest:
             return self.paths
-        ends, parts = np.arange(self.ends.count), []
+        ends, parts = np.arange(self.ends.size), []
         for chunk in self._chunks(len(ends)):
             with progress.listening(None):
                 parts.append(self._below(ends[chunk])[0].counts[0])
@@ -130,13 +125,13 @@ class _Section:
         for edges, tails in zip(self._edges, self.paths[1:], strict=True):
             first = edges.offsets.take(states)
             degrees = edges.offsets.take(states + 1) - first
-            taken = _runs(first, degrees)
+            taken = joined_ranges(first, degrees)
             heads = [*(np.repeat(head, degrees) for head in heads), edges.values.take(taken)]
             states = edges.child.take(taken)
             if len(states) >= tails.sum():
                 break
         (starts, columns), repeats = self._written_out(len(heads)), self.paths[len(heads)].take(states)
-        return Halves(heads, repeats, columns, _runs(starts.take(states), repeats))
+        return Halves(heads, repeats, columns, joined_ranges(starts.take(states), repeats))
 
     def _walk(
         self, start: int, stop: int, states: np.ndarray, skip: int, count: int
@@ -152,7 +147,7 @@ class _Section:
             self._edges[start:stop], self.paths[start:], self.paths[start + 1 :], strict=False
         ):
             first = edges.offsets.take(states)
-            taken = _runs(first, edges.offsets.take(states + 1) - first)
+            taken = joined_ranges(first, edges.offsets.take(states + 1) - first)
             states = edges.child.take(taken)
             kept, repeats, skip = _window(paths.take(states).astype(above.dtype, copy=False), skip, count)
             states = states[kept]
@@ -167,7 +162,7 @@ class _Section:
         columns, states, repeats, skip = self._walk(0, level, roots, skip, count)
         first = starts.take(states)
         first[0] += skip
-        rows = _runs(first, repeats)
+        rows = joined_ranges(first, repeats)
         return columns + [suffix.take(rows) for suffix in suffixes], states
 
     def batches(self, roots: np.ndarray, prefixes: Columns, size: int) -> Iterator[Columns]:
@@ -208,22 +203,6 @@ class _Section:
         return columns + [np.concatenate(part) for part in zip(*parts, strict=True)]
 
 
-@contextlib.contextmanager
-def within(seconds: float) -> Iterator[None]:
-    """Makes the diagrams' work in the block raise `LimitError` once this time has passed."""
-    token = _limit.set((seconds, time.monotonic() + seconds))
-    try:
-        yield
-    finally:
-        _limit.reset(token)
-
-
-def _check_time() -> None:
-    seconds, deadline = _limit.get()
-    if time.monotonic() > deadline:
-        raise LimitError(f"counting did not end within {seconds:g} s; raise --time-limit, or narrow it with --fix")
-
-
 def _budget(depth: int) -> int:
     """The cells of a layer below `depth` cuts. The sections above stay in memory, so the shares must sum to little."""
     return LAYER_CELLS // min(2**depth, 12 + depth)
@@ -240,27 +219,14 @@ def _window(paths: np.ndarray, skip: int, count: int) -> tuple[slice, np.ndarray
     return slice(first, last + 1), repeats.astype(np.int64, copy=False), inside
 
 
-def _runs(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """The ranges `start..start+length-1`, joined."""
-    ends = np.cumsum(lengths)
-    runs = np.repeat(starts - ends + lengths, lengths)
-    runs += np.arange(ends[-1])
-    return runs
-
-
 class Diagram:
-    """A program's points as rows. A column holds one variable, whose values ascend unless it has one of `orders`.
+    """A program's points as rows. A column holds one variable, whose values ascend unless it has one of `orders`."""
 
-    Domains of more than `longest` values are grouped into runs. That is quicker to count and slower to list.
-    """
-
-    def __init__(
-        self, program: Program, orders: Mapping[str, Sequence[int]] | None = None, longest: int = MAX_LISTED
-    ) -> None:
+    def __init__(self, program: Program, orders: Mapping[str, Sequence[int]] | None = None) -> None:
         self._width = len(program.variables)
         self._root = np.zeros(1, np.int64)
         is_empty = program.is_plainly_empty
-        steps = [] if is_empty else plan(program, orders or {}, longest)
+        steps = [] if is_empty else plan(program, orders or {})
         self._has_runs = any(step.runs for step in steps)
         self._top = None if is_empty else _Section(steps, States({}, 1))
 
@@ -294,8 +260,8 @@ class Diagram:
         elif self._top and self.count():
             yield self._top.halves(self._root)
 
-    def rows(self, ranks: range | list[int]) -> Columns:
+    def rows(self, ranks: Sequence[int] | np.ndarray) -> Columns:
         """The rows at these positions, each within the count."""
-        if not self._top or not ranks:
+        if not self._top or not len(ranks):
             return [np.zeros(0, np.int64)] * self._width
         return self._top.unrank(self._root.repeat(len(ranks)), np.array(ranks, self._top.counts[0].dtype))

@@ -1,14 +1,15 @@
 """Groups the values of a long range into runs that no constraint tells apart, so that one value stands for each."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from tilesat.schemas.errors import InputError
 from tilesat.solver.expr.bounds import Enclosure
 from tilesat.solver.expr.evaluate import all_hold
 from tilesat.solver.expr.ops import Node, inputs_of
+from tilesat.solver.fields import MAX_LISTED
 from tilesat.solver.program import Program
 
 _MOST_CELLS = 2**20  # open runs times the points of the other variables
@@ -23,11 +24,20 @@ class Runs(NamedTuple):
     step: int
 
 
-def find_runs(program: Program, variable: Node, constraints: Sequence[Node]) -> Runs | None:
+def listed_values(program: Program, name: str, longest: int) -> tuple[np.ndarray, Runs | None]:
+    """A variable's values. If there are more than `longest` and they form runs: the first of each run, and the runs."""
+    domain = program.domains[name]
+    runs = _find_runs(program, program.graph.inputs[name]) if len(domain) > longest else None
+    if len(domain) > MAX_LISTED and not runs:
+        raise InputError(f"{name} has {len(domain)} values, and at most {MAX_LISTED} can be listed; narrow it")
+    return runs.firsts if runs else domain.array, runs
+
+
+def _find_runs(program: Program, variable: Node) -> Runs | None:
     """Halves the range until bounds decide each part, whatever the other variables are. None if that gains little."""
     domains = dict(zip(program.variables, program.domains.values(), strict=True))
     domain = domains.pop(variable)
-    own = [node for node in constraints if node.inputs & variable.inputs]
+    own = [node for node in program.constraints if node.inputs & variable.inputs]
     others = {node: values for node, values in domains.items() if node.inputs & inputs_of(own)}
     points = math.prod(map(len, others.values()))
     if not isinstance(domain.values, range) or points > _MOST_CELLS:
@@ -51,3 +61,10 @@ def find_runs(program: Program, variable: Node, constraints: Sequence[Node]) -> 
         first, last = np.append(first, middle + 1), np.append(middle, last)
     starts = np.sort(np.concatenate(settled))
     return Runs(domain.at(starts), np.diff(starts, append=len(domain)), domain.values.step)
+
+
+def joined_ranges(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The ranges `start..start+length-1`, one after another."""
+    joined = np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
+    joined += np.arange(len(joined))
+    return joined

@@ -28,6 +28,7 @@ class Graph:
 
     def __init__(self, formulas: Mapping[str, Tree]) -> None:
         self.inputs: dict[str, Node] = {}
+        self._input_count = 0
         self._formulas = formulas
         self._nodes: dict[object, Node] = {}
         self._lowered: dict[Tree, tuple[Node, Node]] = {}
@@ -36,8 +37,14 @@ class Graph:
 
     def add_input(self, name: str, low: int, high: int, stride: int = 1) -> Node:
         """Adds a variable in `low..high`, whose values are all multiples of `stride`."""
-        node = Node(len(self._nodes), Op.INPUT, inputs=1 << len(self.inputs), stride=stride)
-        self.inputs[name] = self._nodes[name] = _bounded(node, low, high)
+        self.inputs[name] = self.new_input(low, high, stride)
+        return self.inputs[name]
+
+    def new_input(self, low: int, high: int, stride: int = 1) -> Node:
+        """The same for an input that has no name."""
+        node = Node(len(self._nodes), Op.INPUT, inputs=1 << self._input_count, stride=stride)
+        self._nodes[node] = _bounded(node, low, high)
+        self._input_count += 1
         return node
 
     def constant(self, value: int) -> Node:
@@ -169,17 +176,19 @@ class Graph:
         table = np.array(reachable, dtype=np.int64 if node.magnitude < 2**62 else object)
         return self._intern((Op.MEMBER, node, reachable), Node(0, Op.MEMBER, (node,), table=table))
 
-    def substituted(self, root: Node, variable: Node, value: int) -> Node:
-        """`root` with one input fixed."""
-        new = {variable: self.constant(value)}
-        for node in topological([root], new):
-            if node.inputs & variable.inputs:
-                args = [new.get(arg, arg) for arg in node.args]
-                if node.op is Op.MEMBER:
-                    new[node] = self._member(args[0], node.table.tolist())
-                else:
-                    new[node] = self.apply(node.op, *args)
-        return new.get(root, root)
+    def substituted(self, roots: Sequence[Node], replacements: Mapping[Node, Node]) -> list[Node]:
+        """The roots with other nodes in place of some of theirs."""
+        new = dict(replacements)
+        for node in topological(roots, new):
+            if any(arg in new for arg in node.args):
+                new[node] = self.with_args(node, [new.get(arg, arg) for arg in node.args])
+        return [new.get(root, root) for root in roots]
+
+    def with_args(self, node: Node, args: Sequence[Node]) -> Node:
+        """The node's operation on other arguments."""
+        if node.op is Op.MEMBER:
+            return self._member(args[0], node.table.tolist())
+        return self.apply(node.op, *args)
 
     def join(self, op: Op, args: Iterable[Node]) -> Node:
         """Applies an associative operation to any number of nodes: earlier inputs first, constants last."""

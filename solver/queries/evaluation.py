@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from tilesat.schemas.terms import FieldValue, Tiling
-from tilesat.solver.engines.layers import distinct
+from tilesat.solver.engines.states import distinct
 from tilesat.solver.expr.evaluate import Evaluator
 from tilesat.solver.expr.expression import Expr, Value, term
 from tilesat.solver.expr.graph import Graph

@@ -2,9 +2,8 @@
 
 import functools
 import itertools
-import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +11,6 @@ import numpy as np
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.terms import FieldValue, Tiling
 from tilesat.solver.engines.diagram import Columns, Diagram
-from tilesat.solver.engines.layers import quick_order
 from tilesat.solver.expr.evaluate import Evaluator
 from tilesat.solver.fields import Field
 from tilesat.solver.model import Model
@@ -21,7 +19,7 @@ from tilesat.solver.program import Program
 if TYPE_CHECKING:
     import pyarrow as pa
 
-_LONG_DOMAIN = 2**14
+    from tilesat.solver.engines.tally import Tally
 
 
 class Rows:
@@ -38,16 +36,18 @@ class Rows:
         return Diagram(self._program, {field.name: field.order for field in self._variables})
 
     @functools.cached_property
-    def _parts(self) -> list[tuple[Program, Diagram]]:
-        """Where order is nothing: a diagram for each group of linked variables, reordered and often far smaller."""
-        program, order = self._program, quick_order(self._program)
-        parts = (program if order == list(program.domains) else program.reordered(order)).parts()
-        if parts == [program] and max(map(len, program.domains.values())) <= _LONG_DOMAIN:
-            return [(program, self.diagram)]
-        return [(part, Diagram(part, longest=_LONG_DOMAIN)) for part in parts]
+    def _unordered(self) -> "Tally | Diagram":
+        """Where order is nothing, joins are far quicker. The diagram counts what they lack the memory for."""
+        from tilesat.solver.engines.tally import tally
+
+        return tally(self._program) or self.diagram
 
     def count(self) -> int:
-        return math.prod(diagram.count() for _, diagram in self._parts)
+        return self._unordered.count()
+
+    def at(self, ranks: Sequence[int] | np.ndarray) -> Columns:
+        """The rows of these ranks below the count. The order is fixed, but need not be that of the listing."""
+        return self._unordered.rows(ranks)
 
     def draw(self, n: int, seed: int | None) -> Columns:
         """`n` different rows, drawn uniformly."""
@@ -55,13 +55,7 @@ class Rows:
         ranks = dict.fromkeys(generator.sample(range(count), min(n, count)) if count < 2**62 else ())
         while len(ranks) < min(n, count):  # `random.sample` takes no range this long
             ranks[generator.randrange(count)] = None
-        columns: dict[str, np.ndarray] = {}
-        unit = 1
-        for part, diagram in self._parts:  # a rank's digits are the ranks in each part
-            base = diagram.count()
-            columns.update(zip(part.domains, diagram.rows([rank // unit % base for rank in ranks]), strict=True))
-            unit *= base or 1
-        return [columns[name] for name in self._program.domains]
+        return self.at(list(ranks))
 
     def by_cpsat(self, size: int, start: int) -> Iterator[Columns]:
         from tilesat.solver.engines.cpsat import enumerate_points

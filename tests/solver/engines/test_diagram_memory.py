@@ -4,9 +4,16 @@ import random
 import tracemalloc
 
 import numpy as np
+import pytest
 
 import tilesat
-from tilesat.solver.engines import diagram
+from tilesat.solver.engines import diagram, tally
+
+
+@pytest.fixture(autouse=True)
+def little_room_for_joins(monkeypatch):
+    monkeypatch.setattr(tally, "ROOM", 2**16)
+    monkeypatch.setattr(tally, "_MOST_CHOOSING", 10**8)
 
 
 def count_and_peak(model):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import tilesat
 from tests.solver.random_models import plain, random_model, random_models
-from tilesat.solver.engines import diagram
+from tilesat.solver.engines import diagram, tally
 
 SMALL_AND_HUGE = st.one_of(random_models(), random_models(scale=2**29), random_models(scale=2**52 + 1))
 
@@ -45,6 +45,7 @@ def test_the_diagram_has_the_rows_in_order(case):
 def test_a_diagram_that_is_cut_for_memory_has_the_same_rows(case, cells):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(diagram, "LAYER_CELLS", cells)
+        patch.setattr(tally, "ROOM", 0)
         check_rows(case)
 
 

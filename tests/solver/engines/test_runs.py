@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tilesat
-from tilesat.solver.engines import diagram, runs
+from tilesat.solver.engines import diagram, layers, runs, tally
 from tilesat.solver.engines.diagram import Diagram
 
 CONDITIONS = [
@@ -36,8 +36,11 @@ def test_grouped_values_give_the_rows_of_nested_loops(texts, order, step, cells)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(runs, "_LEAST_GAIN", 0)
         patch.setattr(diagram, "LAYER_CELLS", cells)
-        grouped = Diagram(space.program(), longest=8)
-        assert grouped.count() == len(rows)
+        patch.setattr(layers, "MAX_LISTED", 8)
+        patch.setattr(tally, "_LONG_DOMAIN", 8)
+        grouped, joined = Diagram(space.program()), tally.tally(space.program())
+        assert grouped.count() == joined.count() == len(rows)
+        assert sorted(zip(*joined.rows(range(len(rows))), strict=True)) == rows
         assert [row for batch in grouped.batches(1000) for row in zip(*batch, strict=True)] == rows
 
 
