@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from tilesat.core.limits import new_clock
@@ -60,18 +60,33 @@ class Alternatives(Space):
         return None
 
     def _solve(self, top: int, clock: Clock, engine: Engine) -> SolveResult:
-        """Solves each alternative in an equal share of the time that is left."""
-        results: list[tuple[Variant, SolveResult]] = []
-        for done, (variant, space) in enumerate(self.alternatives):
-            share = max(clock.left / (len(self.alternatives) - done), _LEAST_SECONDS)
-            # A conflict is slow to find. It matters if nothing fits, or if it may show that the answer is not judged.
-            may_be_uncovered = any(rule.kind == RuleKind.COVERAGE for rule in space.model.rules())
-            has_tiling = any(earlier.solutions for _, earlier in results)
-            explains = not has_tiling or (bool(self.narrowing) and may_be_uncovered)
-            result = space._search(top, new_clock(share), engine, explains=explains)
-            solutions = [solution.model_copy(update={"variant": variant}) for solution in result.solutions]
-            results.append((variant, result.model_copy(update={"solutions": solutions})))
-        return _merged(sorted(results, key=lambda pair: _rank(pair[1])), top, clock.elapsed)
+        """Solves each alternative in an equal share of the time that is left. Those cut short share what remains."""
+        results: dict[int, SolveResult] = {}
+        for _ in range(2):
+            waiting = [i for i in range(len(self.alternatives)) if i not in results or not _is_proved(results[i])]
+            for done, i in enumerate(waiting):
+                share = max(clock.left / (len(waiting) - done), _LEAST_SECONDS)
+                if i not in results or share > max(results[i].seconds, _LEAST_SECONDS):
+                    result = self._solve_one(i, results.values(), top, new_clock(share), engine)
+                    results[i] = min(result, results.get(i, result), key=_rank)
+        ranked = sorted(((self.alternatives[i][0], result) for i, result in results.items()), key=lambda p: _rank(p[1]))
+        return _merged(ranked, top, clock.elapsed)
+
+    def _solve_one(
+        self, index: int, earlier: Iterable[SolveResult], top: int, clock: Clock, engine: Engine
+    ) -> SolveResult:
+        variant, space = self.alternatives[index]
+        # A conflict is slow to find. It matters if nothing fits, or if it may show that the answer is not judged.
+        may_be_uncovered = any(rule.kind == RuleKind.COVERAGE for rule in space.model.rules())
+        has_tiling = any(result.solutions for result in earlier)
+        explains = not has_tiling or (bool(self.narrowing) and may_be_uncovered)
+        result = space._search(top, clock, engine, explains=explains)
+        solutions = [solution.model_copy(update={"variant": variant}) for solution in result.solutions]
+        return result.model_copy(update={"solutions": solutions})
+
+
+def _is_proved(result: SolveResult) -> bool:
+    return result.status in (Status.OPTIMAL, Status.INFEASIBLE)
 
 
 def _rank(result: SolveResult) -> tuple[bool, int]:
@@ -89,8 +104,7 @@ def _merged(ranked: Sequence[tuple[Variant, SolveResult]], top: int, seconds: fl
     """One result for all. Its notes and its trust are those of the alternative with the cheapest tiling."""
     results = [result for _, result in ranked]
     solutions = sorted((solution for result in results for solution in result.solutions), key=_cycles)[:top]
-    is_proved = all(result.status in (Status.OPTIMAL, Status.INFEASIBLE) for result in results)
-    status = Status.of(is_proved, bool(solutions))
+    status = Status.of(all(map(_is_proved, results)), bool(solutions))
     bounds = [result.lower_bound for result in results if result.lower_bound is not None]
     alternatives = [
         Alternative(

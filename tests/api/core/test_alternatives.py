@@ -34,6 +34,21 @@ def test_any_kernel_is_infeasible_only_when_all_are():
     assert space.fix(baseM=17).solve(time_limit=600).status == "infeasible"
 
 
+def test_an_alternative_that_needs_more_than_its_share_gets_the_time_that_the_others_left(monkeypatch):
+    search, limits = tilesat.Space._search, []
+
+    def slow_plain(space, top, clock, *rest, **options):
+        result = search(space, top, clock, *rest, **options)
+        if space.instance.problem.kernel != "plain":
+            return result
+        limits.append(clock.seconds)
+        return result if clock.seconds > 300 else result.model_copy(update={"status": "feasible", "seconds": 150})
+
+    monkeypatch.setattr(tilesat.Space, "_search", slow_plain)
+    result = tilesat.space("matmul", kernel="any", m=16, n=16, k=16, batch=2).solve(time_limit=600)
+    assert (result.status, len(limits)) == ("optimal", 2)
+
+
 def test_a_search_cut_short_is_not_called_optimal():
     result = tilesat.space("matmul", kernel="any", m=65536, n=65536, k=65536).solve(top=5000, time_limit=0.01)
     assert result.status in ("feasible", "unknown")
