@@ -115,6 +115,23 @@ def test_the_most_blocks_are_those_of_the_worst_split(m, groups):
     assert has({"m": m, "groups": groups, "n": 16, "k": 16}, {"baseM": 16}, f"blocks_m == {most}")
 
 
+@pytest.mark.parametrize(("dtype", "dtype_b"), [("fp16", "int8"), ("bf16", "int8"), ("fp16", "int4"), ("bf16", "int4")])
+def test_a_step_that_widens_weights_holds_its_queues(dtype, dtype_b):
+    """Two narrow inputs and two 16-bit outputs. For bfloat16, there is also a 16-bit array of scratch."""
+    space = tilesat.space(
+        "grouped-matmul", groups=4, m=90, n=704, k=64, dtype=dtype, dtype_b=dtype_b, scale_b="channel"
+    )
+
+    def queues(step):
+        narrow = np.packbits(np.zeros((step, int(dtype_b[-1])), bool))
+        wide = [np.zeros(step, np.float16)] * (3 if dtype == "bf16" else 2)
+        return sum(array.nbytes for array in [narrow, narrow, *wide, *[np.zeros(512, np.float16)] * 4])
+
+    verdict = space.verify({"baseM": 96, "baseN": 256})
+    step, ub = verdict.tiling["ubCalSize"], verdict.usage["ub"]
+    assert queues(step) == ub.bytes <= ub.capacity < queues(step + 4096)
+
+
 def test_a_vector_step_holds_the_kernels_queues():
     """With scales of tokens: two int32 inputs, two 16-bit outputs, and four fp32 arrays of scratch."""
     problem = {"dtype": "int8", "out_dtype": "bfloat16", "scale_a": "token", "scale_b": "channel"}
