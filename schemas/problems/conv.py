@@ -88,7 +88,9 @@ class Conv3dProblem(Schema):
     dtype: Annotated[DType, AfterValidator(_supported)] = Field(
         DataType.FLOAT16, description="float16, bfloat16 or float32"
     )
-    hf32: bool = Field(False, description="multiply float32 faster and less exactly; it changes only the cost")
+    hf32: bool = Field(
+        False, description="multiply float32, and no other type, faster and less exactly; it changes only the cost"
+    )
     core_num: Size | None = Field(None, description="use at most this many cores; by default all that the chip has")
     cache: Cache = "weights"
 
