@@ -11,13 +11,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from tilesat.models.ascend.prices import family_of
+from tilesat.models.ascend.units import LINE_BYTES
 from tilesat.schemas.chips import Chip, stock_name
 from tilesat.schemas.dtypes import DataType
 from tilesat.schemas.problems.cache import Cache
 from tilesat.solver.expr.expression import Value, ceil_div, divides, maximum, minimum, select
 from tilesat.solver.model import Model
 
-_BURST_BYTES = 512
 _SECTOR_BYTES = 128
 _PIECES = {512: 1, 256: 2, 128: 4, 64: 8}  # into which a 512-byte line is cut, by the alignment of what is written
 
@@ -65,7 +65,7 @@ class Costs:
             return read
         unused = _by_alignment(run, {256: 0, 128: 128, 64: 192}, 224)  # mean bytes of its lines that a run leaves
         lines = read + read * unused // run
-        bursts = 100 * self.price("BURST") // minimum(run, _BURST_BYTES)
+        bursts = 100 * self.price("BURST") // minimum(run, LINE_BYTES)
         ragged = select(divides(_SECTOR_BYTES, run), 0, self.price("RAGGED"))
         return lines + bursts + ragged
 

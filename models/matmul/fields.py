@@ -30,7 +30,6 @@ FIELDS = {
 }
 L2_FIELDS = ("l2MTileCnt", "l2NTileCnt", "l2MTileBlock", "l2NTileBlock", "l2IterateOrder")
 MX_K, SCALE_BLOCK = 64, 128  # the K that one cube instruction takes a multiple of, with MX and with block scales
-_MAX_K_STEP = 128
 
 Choices = dict[str, range | list[int] | Value]  # for each field, the values to choose from or the formula to follow
 
@@ -71,7 +70,7 @@ def tile_choices(p: Product, chip: Chip) -> Choices:
     named = Expr.named  # the model does not have these fields yet
     c0, unit, rows = fractal_depth(p, chip), k_unit(p, chip), p.terms * p.m
     k_bytes = unit * BLOCK_BYTES // c0
-    k_steps = range(1, min(_MAX_K_STEP, ceil_div(p.k, unit)) + 1)
+    k_steps = range(1, min(ceil_div(p.k, unit), chip.l1 // (FRACTAL * k_bytes) + 1) + 1)
     # Each base stops at the largest value that fits L0 beside the other two at their smallest.
     most_in_l0c = chip.l0c // (4 * FRACTAL)
     most_k = min(chip.l0a, chip.l0b) * c0 // (FRACTAL * BLOCK_BYTES)

@@ -1,18 +1,18 @@
 """`Kind`: what a kind of kernel decides. Also the three kinds that keep K whole and every wave alike."""
 
 import math
+from collections.abc import Callable, Iterable
 
-from tilesat.models.ascend.units import FRACTAL, is_950
+from tilesat.models.ascend.units import FRACTAL, LINE_BYTES, is_950
 from tilesat.models.matmul import residency, scales
 from tilesat.models.matmul.cube import l0_buffers
+from tilesat.models.matmul.even_share import ManyTiles
 from tilesat.models.matmul.fields import Choices, cube_rows, even_cuts, fractal_depth
 from tilesat.models.matmul.pipeline import Pipeline
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.problems.matmul import MatmulProblem
-from tilesat.solver.expr.expression import Expr, Value, maximum, minimum, select
+from tilesat.solver.expr.expression import Expr, Value, ceil_div, maximum, minimum, select
 from tilesat.solver.model import KERNEL, Model
-
-_LINE = 128  # a block of so many rows or columns is read and written in whole lines
 
 
 class Kind:
@@ -82,10 +82,15 @@ class Kind:
         return block | {"singleCoreK": Expr.named("k"), "stepM": 1, "stepN": 1, "iterateOrder": 0}
 
     def one_block_a_core(self) -> Choices:
-        parts = range(1, self.chip.cube_cores + 1)
+        return self.blocks(lambda size: range(1, self.chip.cube_cores + 1))
+
+    def blocks(self, counts: Callable[[int], Iterable[int]]) -> Choices:
+        """The smallest block for each count of blocks along an axis. A larger one is cheaper only if it aligns rows."""
+        p = self.p
+        rows, units = p.terms * p.m, _aligned_lengths(min(p.cube_type.bits, p.out_dtype.bits))
         return {
-            "singleCoreM": even_cuts(self.p.terms * self.p.m, parts, FRACTAL, _LINE),
-            "singleCoreN": even_cuts(self.p.n, parts, FRACTAL, _LINE),
+            "singleCoreM": even_cuts(rows, counts(rows), *(units if p.trans_a else [FRACTAL])),
+            "singleCoreN": even_cuts(p.n, counts(p.n), *units),
             "singleCoreK": Expr.named("k"),
         }
 
@@ -104,7 +109,7 @@ class Plain(Kind):
         self.one_tile()
 
 
-class _OwnKernel(Pipeline):
+class _OwnKernel(ManyTiles):
     is_library = False
 
 
@@ -124,15 +129,21 @@ class Api(Kind):
 class Waves(Kind):
     """A block is several tiles, and cores take blocks in waves."""
 
+    pipeline = ManyTiles
+
     def choices(self) -> Choices:
-        blocks = {"singleCoreM": _every_cut(self.p.terms * self.p.m), "singleCoreN": _every_cut(self.p.n)}
-        return {**blocks, "singleCoreK": Expr.named("k")}
+        return self.blocks(_every_count)
 
     def rules(self) -> None:
         self.whole_k()
 
 
-def _every_cut(size: int) -> list[int]:
-    """The smallest block for each number of blocks. Below the root of the size, that is every multiple of 16."""
+def _every_count(size: int) -> list[int]:
+    """Each number of blocks into which whole fractals can cut a size."""
     few = range(1, math.isqrt(size // FRACTAL) + 2)
-    return even_cuts(size, [*few, *(-(-size // (FRACTAL * rows)) for rows in few)], FRACTAL, _LINE)
+    return [*few, *(ceil_div(size, FRACTAL * fractals) for fractals in few)]
+
+
+def _aligned_lengths(bits: int) -> list[int]:
+    """The powers of two from one fractal up to the elements of one line."""
+    return [FRACTAL << power for power in range((8 * LINE_BYTES // (FRACTAL * bits)).bit_length())]

@@ -122,8 +122,13 @@ def _conventions(kind: Kind) -> None:
     why = "the vendor's manual asks that one side's number of K loads divide the other's; its own tilings often do not"
     model.require("k-iters", any_of([divides(loads_a, loads_b), divides(loads_b, loads_a)]), CONVENTION, why)
     # The cost clips each field to these same limits, so they never cut off a cheaper tiling. `k-iters` can.
-    model.rule_set("default", adds=["base-fits", "step-fits", "no-idle-core"])
-    model.rule_set("manual", adds=["base-fits", "step-fits", "no-idle-core", "k-iters"])
+    harmless = ["base-fits", "step-fits", "no-idle-core"]
+    if "singleCoreN" in model.variables:
+        why = "a buffer of several tiles would fit L1 with all its K; every legal tiling meets this"
+        model.require("steps-in-l1", residency.least_l1_bytes(model, p, kind.chip) <= kind.chip.l1, CONVENTION, why)
+        harmless.append("steps-in-l1")
+    model.rule_set("default", adds=harmless)
+    model.rule_set("manual", adds=[*harmless, "k-iters"])
 
 
 def _stock_kernel(p: MatmulProblem, chip: Chip) -> Variant:

@@ -33,6 +33,7 @@ class Side:
     extent: Value  # along M for A, along N for B
     base: Value
     step: Value
+    span: Value  # of one L1 buffer, along M or N
     k_step: Value
     tiles: Value  # in the extent
     buffers: Value  # L1 buffers in the extent
@@ -166,7 +167,7 @@ class Pipeline:
 
     def read_run(self, side: Side) -> Value:
         """The adjacent elements that a load of an ND input reads at a time."""
-        return side.k_step * self.t.tile_k if side.k_is_contiguous else side.step * side.base
+        return side.k_step * self.t.tile_k if side.k_is_contiguous else side.span
 
     def feeds(self, work: Workload) -> Value:
         """How often L0 is filled."""
@@ -193,10 +194,13 @@ class Pipeline:
 
     def stretch(self, work: Workload, prefix: str = "") -> Stretch:
         """Prices a workload, with formulas whose names have this prefix."""
-        steps = self.steps(work).named(self.model, prefix)
+        return self.joined(self.steps(work).named(self.model, prefix), work.c_tiles, prefix)
+
+    def joined(self, steps: Steps, c_tiles: Value, prefix: str = "") -> Stretch:
+        """The steps together, with the epilogue of so many tiles."""
         busy, terms = self.overlapped(steps), steps.terms()
         if self.has_epilogue:  # it keeps pace with the cube, or holds it up
-            vector = self.model.define(prefix + "vector", work.c_tiles * self.t.tile_vector)
+            vector = self.model.define(prefix + "vector", c_tiles * self.t.tile_vector)
             busy, terms = Busy(maximum(busy.compute, vector), busy.transfers), terms | {"vector": vector}
         compute = self.model.define(prefix + "compute", busy.compute)
         return Stretch(Busy(compute, self.model.define(prefix + "transfers", busy.transfers)), terms)
@@ -329,6 +333,7 @@ class Pipeline:
             extent=extent,
             base=tile,
             step=used_step,
+            span=minimum(used_step * tile, align_up(side.block, FRACTAL)),
             k_step=model.define(f"used_step_k{name}", k_step),
             tiles=tiles,
             buffers=model.define(f"buffers_{name}", ceil_div(tiles, used_step)),

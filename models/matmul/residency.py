@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tilesat.models.ascend.units import FRACTAL
 from tilesat.models.matmul.cube import input_bytes, row_unit
 from tilesat.models.matmul.fields import MX_K, Choices, cube_rows, steps_in_l1
 from tilesat.schemas.chips import Chip
@@ -99,6 +100,18 @@ def stream_rules(model: Model, p: Product, copies: tuple[int, ...] = (1, 2), *, 
         model.require("step-nest", any_of(nests), KERNEL, why)
 
 
+def least_l1_bytes(model: Model, p: Product, chip: Chip) -> Value:
+    """What the rules imply whatever the steps along K are: a buffer of several tiles has a block's whole depth."""
+    t = model.symbols
+    least = sum(Expr.named(f"panel_{side.name}") for side in resident(p))
+    for side in streamed(p):
+        depth = select(side.k_step >= t.k_tiles, t.block_k, t.baseK)
+        depth = select(side.step > 1, t.block_k, depth)
+        copies = select(side.depth >= 2 * side.step * side.k_step, 2, 1)
+        least += copies * side.step * input_bytes(p, chip, side.name, side.base, depth)
+    return least
+
+
 def define_panels(model: Model, p: Product) -> Value:
     """Defines `panels`, the different sets of resident data, and `panel_items`, the items that use one of them."""
     t = model.symbols
@@ -107,9 +120,10 @@ def define_panels(model: Model, p: Product) -> Value:
     for side in inputs(p):
         if p.keeps(side.name):
             span = side.step * side.base
-            held = select(span >= side.size, side.blocks, maximum(span // side.block, 1))
+            held = select(span >= side.size, side.blocks, maximum(span // align_up(side.block, FRACTAL), 1))
             held = model.define(f"panel_blocks_{side.axis}", held)
-            panels, items = panels * ceil_div(side.blocks, held), items * held
+            fewest = ceil_div(side.size, span)  # only gives the search a bound before the block is chosen
+            panels, items = panels * maximum(ceil_div(side.blocks, held), fewest), items * held
         else:
             items = items * side.blocks
     model.define("panel_items", items)
@@ -121,5 +135,6 @@ def panel_rule(model: Model, p: Product) -> None:
     t = model.symbols
     holds_a_block = all_of(side.step * side.base >= side.block for side in resident(p))
     is_shared_evenly = divides(t.panels, t.usedCoreNum) | (t.items <= t.usedCoreNum)
+    each_has_a_core = t.panels <= t.usedCoreNum  # this follows, but bounds settle it sooner
     why = "a panel holds whole blocks, and a core never changes its panel (inferred)"
-    model.require("resident-panel", holds_a_block & is_shared_evenly, KERNEL, why)
+    model.require("resident-panel", all_of([holds_a_block, is_shared_evenly, each_has_a_core]), KERNEL, why)

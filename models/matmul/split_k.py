@@ -1,13 +1,13 @@
 """The kinds of kernel that split K for every tile, and add the parts into an fp32 copy of C."""
 
 from tilesat.models.ascend.costs import Busy, waves
-from tilesat.models.ascend.units import BLOCK_BYTES, FRACTAL
 from tilesat.models.matmul import epilogue, residency
+from tilesat.models.matmul.even_share import ManyTiles
 from tilesat.models.matmul.fields import Choices, even_cuts, k_unit, steps_in_l1
 from tilesat.models.matmul.kind import Kind
 from tilesat.models.matmul.pipeline import Pipeline, Side, Steps, Stretch, Workload, tensor_bytes
 from tilesat.schemas.errors import InputError
-from tilesat.solver.expr.expression import Expr, Value, align_up, ceil_div, maximum, minimum, select
+from tilesat.solver.expr.expression import Expr, Value, ceil_div, maximum, minimum, select
 from tilesat.solver.model import KERNEL
 
 
@@ -54,7 +54,7 @@ class _Chunked(_Adding):
         return self.costs.price("MIX") + sums.cycles
 
 
-class _Serial(_Chunked):
+class _Serial(_Chunked, ManyTiles):
     def count_passes(self) -> Value:
         return self.t.blocks_k
 
@@ -62,30 +62,18 @@ class _Serial(_Chunked):
         """The kernel is written to keep A, and gains nothing from the other order."""
         return select(self.t.iterateOrder == 1, 1, other.buffers) if own is self.a else other.buffers
 
+    def sweeps(self, own: Side, other: Side) -> Value:
+        again = self.buffers(other)
+        return select(self.t.iterateOrder == 1, self.t.blocks_n, again) if own is self.a else again
+
     def reduction(self) -> Value:
         return self.conversion(self.cores)
 
     def all_waves(self) -> Stretch:
-        """The even share changes no value, but bounds the cost before the block has been chosen."""
-        whole, share = super().all_waves(), self._even_share()
+        whole, share = super().all_waves(), self.even_share()
         least = self.in_turns(self.steps(share), self.turns(share), self.rereads(share))
         busy = Busy(maximum(whole.busy.compute, least.compute), maximum(whole.busy.transfers, least.transfers))
         return Stretch(busy, whole.terms)
-
-    def _even_share(self) -> Workload:
-        """The least that the busiest core does in all its waves."""
-        a, b, p = self.a, self.b, self.p
-        area = align_up(p.m, FRACTAL) * align_up(p.n, FRACTAL) // self.cores
-        fed = area * ceil_div(p.k, self.c0) * BLOCK_BYTES
-        return Workload(
-            fractals=fed // (FRACTAL * FRACTAL * BLOCK_BYTES),
-            instructions=area * p.k // (a.base * b.base * self.t.tile_k),
-            c_tiles=area * self.passes // (a.base * b.base),
-            written=area * self.passes,
-            loads=(0, 0),
-            into_l1=(fed // b.extent, fed // (a.step * a.base)),
-            into_l0=(fed // b.base, fed // a.base),
-        )
 
 
 class _Parallel(_Chunked):

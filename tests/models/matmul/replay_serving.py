@@ -5,7 +5,7 @@ from collections import Counter
 
 import numpy as np
 
-BITS = {"float32": 32, "float16": 16, "int8": 8, "float8_e4m3fn": 8}
+BITS = {"float32": 32, "float16": 16, "bfloat16": 16, "int8": 8, "float8_e4m3fn": 8, "int4": 4}
 
 
 def pieces(span, size):
@@ -21,7 +21,7 @@ def stored_bytes(p, operand, extent, depth):
     k_runs_along = not p["trans_a"] if operand == "a" else p["trans_b"]
     extent = 16 * len(pieces(range(extent), 16))  # the cube reads rows and columns in sixteens
     if p["trans_a"] or not p["trans_b"]:
-        square = 32 if BITS[p["dtype"]] == 8 else 16
+        square = {4: 64, 8: 32}.get(BITS[p["dtype"]], 16)
         depth = square * len(pieces(range(depth), square))
     rows, columns = (extent, depth) if k_runs_along else (depth, extent)
     return 512 * len(pieces(range(rows), 16)) * len(pieces(range(columns * BITS[p["dtype"]]), 256))
@@ -52,7 +52,7 @@ def by_panel(p, t):
     def panel_of(span, axis):
         size, block = p[axis.lower()], t[f"singleCore{axis}"]
         room = t[f"step{axis}"] * t[f"base{axis}"]
-        return 0 if room >= size else span.start // block // max(room // block, 1)
+        return 0 if room >= size else span.start // block // max(room // (16 * len(pieces(range(block), 16))), 1)
 
     panels = {}
     for block in blocks:
