@@ -1,5 +1,6 @@
 """The usual commands and scripts leave out the imports that would take longer than their work."""
 
+import os
 import subprocess
 import sys
 
@@ -29,4 +30,19 @@ def test_a_command_on_one_problem(arguments):
 def test_an_autotuners_space(question):
     loaded = loaded_by(f"import tilesat; tilesat.tuning_space({{'x': [1, 2, 4], 'y': [0, 1]}}, 'x > y').{question}")
     assert "numpy" in loaded
-    assert loaded & {*NEVER, "pyarrow", "pydantic", "pydantic_core", "typer", "tomllib"} == set()
+    assert loaded & {*NEVER, "pyarrow", "pydantic", "pydantic_core", "typer", "tomllib", "json", "fractions"} == set()
+
+
+@pytest.mark.parametrize(("given", "seen"), [(None, "22"), ("26", "26")])
+def test_openblas_spins_less_only_while_we_import_numpy_and_the_user_has_not_chosen(given, seen):
+    name = "OPENBLAS_THREAD_TIMEOUT"
+    script = f"""
+import os, sys, tilesat
+seen = []
+sys.addaudithook(lambda event, args: event == "import" and args[0] == "numpy" and seen.append(os.getenv("{name}")))
+tilesat.Model
+print(seen[0], os.getenv("{name}"))
+"""
+    environment = {key: value for key, value in (os.environ | {name: given}).items() if value is not None}
+    run = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment, check=True)
+    assert run.stdout.split() == [seen, str(given)]

@@ -98,16 +98,29 @@ class Space(SpaceBase):
 
     def sample(self, n: int, seed: int | None = None, *, time_limit: float = math.inf) -> list[Tiling]:
         """`n` different tilings, drawn uniformly; all of them if there are fewer."""
-        return self._rows.tilings(self._draw(n, seed, time_limit))
+        return [tiling for columns in self._draw(n, seed, time_limit) for tiling in self._rows.tilings(columns)]
 
     def sample_batch(self, n: int, seed: int | None = None, *, time_limit: float = math.inf) -> pa.RecordBatch:
         """The same tilings as `sample`, as columns."""
-        return self._rows.batch(self._draw(n, seed, time_limit))
+        return self._rows.batch(list(map(np.concatenate, zip(*self._draw(n, seed, time_limit), strict=True))))
 
-    def _draw(self, n: int, seed: int | None, time_limit: float) -> list[np.ndarray]:
+    def sample_batches(
+        self, n: int, seed: int | None = None, *, time_limit: float = math.inf
+    ) -> Iterator[pa.RecordBatch]:
+        """The same tilings again, a batch at a time, so that any number of them takes the same memory."""
+        return map(self._rows.batch, self._draw(n, seed, time_limit))
+
+    def _draw(self, n: int, seed: int | None, time_limit: float) -> Iterator[list[np.ndarray]]:
+        from tilesat.core.draws import positions
+
         check_range("the sample size", n, 0, MAX_SAMPLE)
         with within(new_clock(time_limit).seconds):
-            return self._rows.draw(n, seed)
+            drawn = map(self._rows.at, positions(self._rows.count(), int(n), seed))
+            columns: list[np.ndarray] | None = next(drawn)
+        while columns is not None:
+            for start in range(0, max(len(columns[0]), 1), BATCH_ROWS):
+                yield [column[start : start + BATCH_ROWS] for column in columns]
+            columns = next(drawn, None)
 
     @property
     def schema(self) -> pa.Schema:

@@ -4,6 +4,7 @@ import bisect
 import functools
 import itertools
 import json
+from array import array
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -52,6 +53,13 @@ def _cost(cycles: Any) -> int | None:
     return None if cycles == _NO_COST else int(cycles)
 
 
+def _across(starts: Sequence[int], functions: Sequence[Callable[[int], Any]], row: int) -> Any:
+    """Asks the function of the block that holds the row. `starts` ends with the number of all rows."""
+    row = range(starts[-1])[row]
+    block = bisect.bisect_right(starts, row) - 1
+    return functions[block](row - starts[block])
+
+
 class Verdicts:
     """The verdict on each row of a table. Index it or iterate over it for a `RowVerdict`."""
 
@@ -62,38 +70,42 @@ class Verdicts:
         self._seconds = seconds
         self._outcomes: dict[_Outcome, int] = {}  # few are distinct, so each row holds only a number
         self._outcome_of = np.zeros(count, np.int32)
-        self._cycles = np.full(count, _NO_COST)  # Python's own integers, once one passes 64 bits
+        self._cycles = np.full(count, _NO_COST, np.int64)  # Python's own integers, once one passes 64 bits
         self._compiler: str | None = None
         self._compiles: int | None = None
         self._notes: dict[str, None] = {}
         self._assumptions: dict[str, None] = {}  # notes on what the file could not state
 
     @staticmethod
-    def joined(parts: list["Verdicts"]) -> "Verdicts":
-        """The verdicts on the blocks of one table, in order. It empties the list, so that no row is held twice."""
-        if len(parts) == 1:
-            return parts[0]
-        starts = [0, *itertools.accumulate(map(len, parts))]
-
-        def across(functions: list[Callable[[int], Any]]) -> Callable[[int], Any]:
-            def at(row: int) -> Any:
-                part = bisect.bisect_right(starts, range(starts[-1])[row]) - 1
-                return functions[part](range(starts[-1])[row] - starts[part])
-
-            return at
-
-        place, source = across([part._place for part in parts]), across([part._source for part in parts])
-        whole = Verdicts(parts[0]._op, 0, place, source, parts[0]._seconds)
-        numbers = [np.array([whole._number(outcome) for outcome in part._outcomes]) for part in parts]
-        whole._outcome_of = np.empty(starts[-1], np.min_scalar_type(len(whole._outcomes)))
-        whole._cycles = np.empty(starts[-1], np.result_type(*{part._cycles.dtype for part in parts}))
-        whole._compiler, whole._compiles, whole._notes = parts[-1]._compiler, parts[-1]._compiles, parts[-1]._notes
-        whole._assumptions = {note: None for part in parts for note in part._assumptions}
-        while parts:
-            part = parts.pop()
-            rows = slice(starts[len(parts)], starts[len(parts) + 1])
-            whole._outcome_of[rows], whole._cycles[rows] = numbers.pop()[part._outcome_of], part._cycles
+    def joined(blocks: Iterable["Verdicts"]) -> "Verdicts":
+        """The verdicts on the blocks of one table, in order. No row is held twice, if nothing else keeps the blocks."""
+        starts, places, sources = [0], list[Callable[[int], str]](), list[RowSource]()
+        whole = Verdicts(
+            "", 0, functools.partial(_across, starts, places), functools.partial(_across, starts, sources), 0
+        )
+        outcomes, cycles, past_64_bits = [], array("q"), {}  # an array grows in place
+        for block in blocks:
+            numbers = np.array([whole._number(outcome) for outcome in block._outcomes])
+            outcomes.append(numbers.astype(np.min_scalar_type(len(whole._outcomes)))[block._outcome_of])
+            if block._cycles.dtype == object:
+                past_64_bits[starts[-1]] = block._cycles
+            cycles.frombytes(bytes(8 * len(block)) if starts[-1] in past_64_bits else block._cycles.tobytes())
+            starts.append(len(cycles))
+            places.append(block._place)
+            sources.append(block._source)
+            whole._take_over(block)
+        whole._outcome_of = np.concatenate(outcomes)
+        whole._cycles = np.frombuffer(cycles, np.int64).astype(object if past_64_bits else np.int64, copy=False)
+        for start, exact in past_64_bits.items():
+            whole._cycles[start : start + len(exact)] = exact
         return whole
+
+    def _take_over(self, block: "Verdicts") -> None:
+        """Takes what a block says of all its rows."""
+        self._op, self._seconds = block._op, block._seconds
+        self._compiler, self._compiles = block._compiler, block._compiles
+        self._notes |= block._notes
+        self._assumptions |= block._assumptions
 
     def __len__(self) -> int:
         return len(self._cycles)
@@ -262,10 +274,8 @@ def verify_table(
     table = without_remarks(without_row_labels(with_index(table, "the table")), own)
     if len(table) > BLOCK_ROWS:
         return Verdicts.joined(
-            [
-                verify_table(space, table.slice(start, BLOCK_ROWS), functools.partial(_from, start, place), seconds)
-                for start in range(0, len(table), BLOCK_ROWS)
-            ]
+            verify_table(space, table.slice(start, BLOCK_ROWS), functools.partial(_from, start, place), seconds)
+            for start in range(0, len(table), BLOCK_ROWS)
         )
     has_gaps = any(column.null_count for column in table.columns) or (fields and not table.num_columns)
     if has_gaps or not space.is_judged_by_model:
@@ -312,7 +322,8 @@ def _encode(field: Field, column: Any, place: Callable[[int], str]) -> tuple[np.
             codes.append(field.encode(value))
         except InputError as error:
             raise InputError(f"{place(int(np.argmax(numbers == number)))}: {error}") from None
-    return np.array(codes, np.int64), numbers.astype(np.min_scalar_type(len(codes)))
+    narrow = numbers.astype(np.min_scalar_type(len(codes)))
+    return np.array(codes, np.int64), np.broadcast_to(0, len(narrow)) if len(codes) == 1 else narrow
 
 
 class _Coded(NamedTuple):

@@ -53,7 +53,7 @@ def verify_file(
     the 32-bit word at which that struct starts inside a larger one.
     """
     request = Request.of(op, problem, chip=chip, calibration=calibration)
-    return Verdicts.joined(list(verify_blocks(request, path, time_limit=time_limit, word_offset=word_offset)))
+    return Verdicts.joined(verify_blocks(request, path, time_limit=time_limit, word_offset=word_offset))
 
 
 def verify_blocks(

@@ -70,7 +70,7 @@ def sample(
     is_printed = not output and (args.json or sys.stdout.isatty())
     if is_printed and n > MAX_PRINTED and space.count(time_limit=time_limit) > MAX_PRINTED:
         raise InputError(f"there are more than {MAX_PRINTED} tilings to print; give -o FILE")
-    return _deliver(args, space, [space.sample_batch(n, seed, time_limit=time_limit)], output)
+    return _deliver(args, space, space.sample_batches(n, seed, time_limit=time_limit), output)
 
 
 def _deliver(args: Arguments, space: "tilesat.Space", batches: Iterable["pa.RecordBatch"], output: str | None) -> Exit:

@@ -86,7 +86,7 @@ def _verify_file(
     start = list(itertools.islice(blocks, 2))
     is_one_row = sum(map(len, start)) == 1
     if is_one_row or report or (args.json and not output):
-        return _show_kept(args, tilesat.Verdicts.joined([*start, *blocks]), output, report)
+        return _show_kept(args, tilesat.Verdicts.joined(itertools.chain(start, blocks)), output, report)
     summary = _summed_up(itertools.chain(start, blocks), output)
     (display.print_json if args.json else display.show_table_verdict)(summary)
     return _EXITS[summary.legal]

@@ -5,7 +5,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Mapping
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 from tilesat.models.autotuner import ratios
@@ -117,9 +116,12 @@ class _RestrictionReader(Reader):
             return Ratio(bool(value), 0, self._words.setdefault(value, len(self._words) + 1))
         if not math.isfinite(value):
             raise InputError(f"{value} is not a finite number")
+        if not isinstance(value, float):
+            return Ratio(int(value), 1)
+        from fractions import Fraction
+
         # The decimal that the user wrote, not the binary fraction next to it: 0.1 * 10 is 1.
-        exact = Fraction(repr(value)) if isinstance(value, float) else value
-        return Ratio(*exact.as_integer_ratio())
+        return Ratio(*Fraction(repr(value)).as_integer_ratio())
 
     def _value_of(self, field: Field) -> Ratio | Value:
         code = Expr.named(field.name)

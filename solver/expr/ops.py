@@ -9,9 +9,9 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -124,8 +124,7 @@ class Builder(Protocol):
     def join(self, op: Op, args: Iterable[Node]) -> Node: ...
 
 
-@dataclass(frozen=True)
-class CpSat:
+class CpSat(NamedTuple):
     """How CP-SAT gets an operation: by a constraint of its own, or rewritten into other operations."""
 
     # Called as (model, target, *arguments). It makes the variable `target` equal to the result.
@@ -136,28 +135,26 @@ class CpSat:
     prefers_table: bool = False
 
 
-@dataclass(frozen=True, kw_only=True)
-class Operation:
+class Operation(NamedTuple):
     """One row of `OPERATIONS`. A membership's columns get its choices as one more argument."""
 
     name: str  # in conditions: a function's name, or a sign
+    on_integers: Callable[..., int]
+    on_arrays: Callable[..., Any]  # of one integer type, which is wide enough for the result
+    on_intervals: Callable[..., intervals.Interval]  # (node, *intervals)
+    python: str | Callable[[Node, Sequence[str]], str]  # a format, or a function of the node and its arguments' texts
+    # (the sympy module, *arguments). None where sympy lacks it: it then becomes a function of its own name.
+    sympy: Callable[..., Any] | None
+    cp_sat: CpSat
+
     binding: Binding = Binding.CALL
     arity: int = 2
     variadic: bool = False  # it may be written with any number of arguments, and is applied in pairs
     commutative: bool = False
     result: ResultKind = ResultKind.NUMBER
     conditions: int = 0  # so many of its first arguments are read as true or false
-
-    on_integers: Callable[..., int]
-    on_arrays: Callable[..., Any]  # of one integer type, which is wide enough for the result
     on_fractions: Callable[..., Any] | None = None  # for fitting constants, where `on_arrays` takes no doubles
-    on_intervals: Callable[..., intervals.Interval]  # (node, *intervals)
     stride: Callable[[Node], int] = lambda node: 1  # a number that divides every result
-
-    python: str | Callable[[Node, Sequence[str]], str]  # a format, or a function of the node and its arguments' texts
-    # (the sympy module, *arguments). None where sympy lacks it: it then becomes a function of its own name.
-    sympy: Callable[..., Any] | None
-    cp_sat: CpSat
 
     @property
     def on_reals(self) -> Callable[..., Any]:
@@ -497,7 +494,7 @@ OPERATIONS: dict[Op, Operation] = {
         cp_sat=CpSat(lambda model, target, a, b: _either(model, target, a == b, a != b)),
     ),
     Op.MEMBER: _MEMBERSHIP,
-    Op.ROW_OF: replace(_MEMBERSHIP, name="in a table of"),
+    Op.ROW_OF: _MEMBERSHIP._replace(name="in a table of"),
     Op.NOT: Operation(
         name="not",
         binding=Binding.NOT,

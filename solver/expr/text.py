@@ -1,6 +1,5 @@
 """Prints expressions in the syntax that `--where` reads."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
@@ -106,6 +105,8 @@ class _Printer:
         """The codes as words, if they are compared with a variable over words."""
         variable = self._variables.get(compared.name)
         if variable and all(0 <= code < len(variable.words) for code in codes):
+            import json
+
             return [json.dumps(variable.words[code]) for code in codes]
         return list(map(str, codes))
 

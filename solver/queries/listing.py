@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import random
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -48,14 +47,6 @@ class Rows:
     def at(self, ranks: Sequence[int] | np.ndarray) -> Columns:
         """The rows of these ranks below the count. The order is fixed, but need not be that of the listing."""
         return self._unordered.rows(ranks)
-
-    def draw(self, n: int, seed: int | None) -> Columns:
-        """`n` different rows, drawn uniformly."""
-        generator, count = random.Random(seed), self.count()
-        ranks = dict.fromkeys(generator.sample(range(count), min(n, count)) if count < 2**62 else ())
-        while len(ranks) < min(n, count):  # `random.sample` takes no range this long
-            ranks[generator.randrange(count)] = None
-        return self.at(list(ranks))
 
     def by_cpsat(self, size: int, start: int) -> Iterator[Columns]:
         from tilesat.solver.engines.cpsat import enumerate_points

@@ -154,3 +154,12 @@ def test_json_rows_of_a_matmul_are_not_read_whole_to_look_for_a_dump(tmp_path):
         assert tracemalloc.get_traced_memory()[1] < path.stat().st_size / 4
     finally:
         tracemalloc.stop()
+
+
+def test_a_cost_past_64_bits_in_one_block_stays_exact():
+    model = tilesat.Model()
+    model.minimize(model.choose("x", range(1, 5)) ** 3)
+    values = [1] * 10 + [2**30] + [2] * 10
+    verdicts = tilesat.space(model).verify_table({"x": values})
+    assert [row.cycles for row in verdicts] == [x**3 for x in values]
+    assert verdicts.to_arrow()["cycles"].to_pylist() == [1] * 10 + [None] + [8] * 10
