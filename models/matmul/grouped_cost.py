@@ -114,7 +114,7 @@ class _Groups(Pipeline):
     def widening(self) -> Value:
         """A2's vector cores widen each B once, into a workspace. Those of the 950 widen each load of their cube."""
         p, is_a2 = self.p, self.chip.npu_arch == ARCH_A2
-        pieces = ceil_div(p.k * p.n, self._step()) if is_a2 else None
+        pieces = ceil_div(p.k * p.n, self._step()) if is_a2 else self.widened_pieces()
         one_b = self.model.define("widen_b", weights.convert_cycles(self.costs, p, pieces))
         if is_a2:
             return ceil_div(len(self.grouped.split) * one_b, vector_cores(self.chip))

@@ -291,12 +291,21 @@ class Pipeline:
     def widening(self) -> Value:
         """A2's vector cores widen B once, into a workspace. Those of the 950 widen each load of their cube."""
         t = self.t
-        whole_b = self.model.define("widen_b", weights.convert_cycles(self.costs, self.p))
+        whole_b = self.model.define("widen_b", weights.convert_cycles(self.costs, self.p, self.widened_pieces()))
         self.ties.append(t.pieces)
         if self.chip.npu_arch == ARCH_A2:
             return ceil_div(self.p.batch * whole_b, vector_cores(self.chip))
         columns = t.panel_n if self.p.keeps("b") else self.waves * t.reads_b * self.b.extent
         return ceil_div(ceil_div(whole_b, self.p.n) * columns, epilogue.VECTORS_PER_CUBE)
+
+    def widened_pieces(self) -> Value:
+        """Of one B. The 950 widens a load on its way into L1, so there a piece is no larger than that load."""
+        t = self.t
+        rows: Value = t.vecK
+        columns: Value = t.vecN
+        if self.chip.npu_arch != ARCH_A2:
+            rows, columns = minimum(rows, self.b.k_step * t.tile_k), minimum(columns, self.b.span)
+        return ceil_div(self.p.k, rows) * ceil_div(self.p.n, columns)
 
     def _read_percent(self, side: Side) -> Value:
         if side.is_nz:

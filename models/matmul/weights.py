@@ -62,10 +62,9 @@ def _convert(model: Model, p: Product, chip: Chip) -> None:
         model.require("vec-group", nests, KERNEL, "a piece lies inside one group of scales, or spans whole groups")
 
 
-def convert_cycles(costs: VectorCosts, p: Product, pieces: Value | None = None) -> Value:
+def convert_cycles(costs: VectorCosts, p: Product, pieces: Value) -> Value:
     """The time in which one vector core would widen all of B: it casts, adds the offset and scales."""
-    t = costs.model.symbols
-    pieces = costs.model.define("pieces", ceil_div(p.k, t.vecK) * ceil_div(p.n, t.vecN) if pieces is None else pieces)
+    pieces = costs.model.define("pieces", pieces)
     compute = costs.compute({"cast": 1, "binary": 2}, repeats_of(p.k * p.n, 16), calls=pieces, bits=16)
     moved = byte_count(p.k * p.n, p.b_type) + byte_count(p.k * p.n, p.dtype)
     return maximum(compute, costs.copy(moved, copies=2 * pieces, is_double_buffered=True).cycles)

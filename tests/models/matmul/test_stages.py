@@ -90,6 +90,11 @@ def test_convert_widens_b_in_pieces_that_fit_ub():
     assert broken(found, vecK=512, vecN=64) == ["ub"]
 
 
+def test_the_950_widens_no_more_than_one_load_at_a_time():
+    best = space("950", m=300, n=5120, k=3072, dtype_b="int8", scale_b="channel").solve().solutions[0].tiling
+    assert best["vecN"] < best["baseN"] + 32 and best["vecK"] <= best["stepKb"] * best["baseK"]
+
+
 def test_expand_multiplies_several_narrow_terms_for_each_row():
     found = space(**A16W4, dequant="expand", m=16)
     verdict = found.verify({"baseM": 48, "baseN": 64, "baseK": 128, "dbL0A": 1})
