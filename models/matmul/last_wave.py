@@ -34,7 +34,6 @@ class _ShortLastWave(Pipeline):
         return minimum(self.t.items * self.t.tail_parts, self.chip.cube_cores)
 
     def part_of_tile(self, rows: Value, columns: Value, depth: Value) -> Workload:
-        """Its transfers are priced as those of a whole tile are."""
         t, a, b = self.t, self.a, self.b
         k_tiles, k_fractals = ceil_div(depth, t.baseK), ceil_div(depth, self.c0)
         return Workload(
@@ -54,7 +53,8 @@ class _CutAlongC(_ShortLastWave):
         rows = self.model.define("tail_m", FRACTAL * ceil_div(self.a.extent // FRACTAL, t.mTailCnt))
         columns = self.model.define("tail_n", FRACTAL * ceil_div(self.b.extent // FRACTAL, t.nTailCnt))
         self.ties.append(t.tail_parts)
-        return self.part_of_tile(rows, columns, t.k)
+        a, b = replace(self.a, base=rows, span=rows), replace(self.b, base=columns, span=columns)
+        return replace(self.part_of_tile(rows, columns, t.k), percents=self.percents_of(a, b, "tail_"))
 
 
 class _CutAlongK(_ShortLastWave):

@@ -43,6 +43,14 @@ class Side:
 
 
 @dataclass(frozen=True, eq=False)
+class Percents:
+    """The time of a byte that is read or written, in percent of that at the listed rate."""
+
+    reads: tuple[Value, Value]  # of A and of B
+    write: Value
+
+
+@dataclass(frozen=True, eq=False)
 class Workload:
     """What a core does in some stretch of time. Each pair is for A and for B."""
 
@@ -53,6 +61,7 @@ class Workload:
     loads: tuple[Value, Value]
     into_l1: tuple[Value, Value]  # bytes
     into_l0: tuple[Value, Value]
+    percents: Percents | None = None  # if they are not those of a whole tile
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,8 +130,7 @@ class Pipeline:
         self.waves = model.define("waves", self.count_waves())
         self.passes = model.define("passes", self.count_passes())
         model.define("tile_k", minimum(t.baseK, align_up(t.block_k, k_alignment(p, self.c0))))
-        self.read_percents = self._read_percent(self.a), self._read_percent(self.b)
-        self.write_percent = self._write_percent()
+        self.percents = self.percents_of(self.a, self.b)
         self.ties: list[Value] = []
         if self.has_epilogue:
             model.define("tile_vector", self.tile_vector())
@@ -182,7 +190,7 @@ class Pipeline:
     def run(self) -> Stretch:
         """All that the busiest core does, but for `once`."""
         whole = self.all_waves()
-        for side, percent in zip((self.a, self.b), self.read_percents, strict=True):
+        for side, percent in zip((self.a, self.b), self.percents.reads, strict=True):
             if self.p.keeps(side.name):  # the cube waits for it
                 load = self.costs.load(Expr.named(f"panel_{side.name}"), percent, loads=1, is_double_buffered=False)
                 whole = whole.then(Stretch(overlap(0, [load]), {"load-l1": load.cycles}))
@@ -206,11 +214,11 @@ class Pipeline:
         return Stretch(Busy(compute, self.model.define(prefix + "transfers", busy.transfers)), terms)
 
     def steps(self, work: Workload) -> Steps:
-        costs = self.costs
+        costs, percents = self.costs, work.percents or self.percents
         load_a, load_b = (
             costs.load(size, percent, loads=loads, is_double_buffered=side.is_double_buffered)
             for side, size, percent, loads in zip(
-                (self.a, self.b), work.into_l1, self.read_percents, work.loads, strict=True
+                (self.a, self.b), work.into_l1, percents.reads, work.loads, strict=True
             )
         )
         return Steps(
@@ -218,7 +226,7 @@ class Pipeline:
             load_b=load_b,
             feed=costs.feed(*work.into_l0, self.feeds(work)),
             cube=costs.multiply(work.fractals, work.instructions, self.p.cube_type),
-            store=costs.store(work.written * self.out_bits, self.write_percent, is_double_buffered=self.t.dbL0C == 2),
+            store=costs.store(work.written * self.out_bits, percents.write, is_double_buffered=self.t.dbL0C == 2),
         )
 
     def overlapped(self, steps: Steps, least_compute: Value | None = None) -> Busy:
@@ -232,7 +240,9 @@ class Pipeline:
     def once(self) -> dict[str, Value]:
         """What nothing overlaps: it comes before the first wave or after the last."""
         t, costs, p = self.t, self.costs, self.p
-        last_store = costs.store(self.a.base * self.b.base * self.out_bits, self.write_percent, is_double_buffered=True)
+        last_store = costs.store(
+            self.a.base * self.b.base * self.out_bits, self.percents.write, is_double_buffered=True
+        )
         converted = sum(not side.is_nz for side in (self.a, self.b))
         once = {
             "drain": select(t.dbL0C == 2, last_store.cycles, 0),
@@ -307,18 +317,22 @@ class Pipeline:
             rows, columns = minimum(rows, self.b.k_step * t.tile_k), minimum(columns, self.b.span)
         return ceil_div(self.p.k, rows) * ceil_div(self.p.n, columns)
 
-    def _read_percent(self, side: Side) -> Value:
+    def percents_of(self, a: Side, b: Side, prefix: str = "") -> Percents:
+        """Prices the runs of these inputs and of their tile of C, with formulas whose names have this prefix."""
+        return Percents((self._read_percent(a, prefix), self._read_percent(b, prefix)), self._write_percent(b, prefix))
+
+    def _read_percent(self, side: Side, prefix: str) -> Value:
         if side.is_nz:
             return self.costs.read_percent(None)
-        run = self.model.define(f"run_{side.name}", self.read_run(side) * BLOCK_BYTES // self.c0)
-        return self.model.define(f"read_price_{side.name}", self.costs.read_percent(run))
+        run = self.model.define(f"{prefix}run_{side.name}", self.read_run(side) * BLOCK_BYTES // self.c0)
+        return self.model.define(f"{prefix}read_price_{side.name}", self.costs.read_percent(run))
 
-    def _write_percent(self) -> Value:
-        run = self.model.define("run_c", self.b.base * self.out_bits // 8)
+    def _write_percent(self, b: Side, prefix: str) -> Value:
+        run = self.model.define(f"{prefix}run_c", b.base * self.out_bits // 8)
         is_c_itself = not self.adds_to_c and self.out_bits == self.p.out_dtype.bits  # a workspace can be padded
         row = self.p.n * self.out_bits // 8 if is_c_itself else None
         percent = self.costs.write_percent(None if self.p.formats[2] == "NZ" else run, row=row, adds=self.adds_to_c)
-        return self.model.define("write_price", percent)
+        return self.model.define(f"{prefix}write_price", percent)
 
     def _relayout(self) -> Value:
         """An ND input whose rows are not whole 32-byte blocks is padded before the kernel starts."""

@@ -146,6 +146,14 @@ def test_alternatives_with_different_fields_are_shown_and_tuned_together(cli, tm
     assert [(trial.variant, trial.tiling) for trial in told] == [(trial.variant, trial.tiling) for trial in trials]
 
 
+def test_a_part_of_a_wide_tile_is_read_at_the_price_of_its_own_short_rows():
+    def loads(**tiling):
+        steps = {"baseM": 16, "baseK": 32, "stepKa": 4, "stepKb": 4, "depthA1": 8, "depthB1": 8, "usedCoreNum": 32}
+        return space("950", m=1, n=5120, k=3072).verify(steps | tiling).cost.terms["load-l1"]
+
+    assert loads(baseN=640, nTailCnt=4) == loads(baseN=160)
+
+
 def test_a_last_wave_is_not_cut_across_panels():
     """Of 384 rows, half of the cores hold 256 and have two whole waves. The other cores cannot help them."""
     tiling = TILE | {"usedCoreNum": 32, "singleCoreM": 128, "singleCoreN": 128, "stepM": 2, "nTailCnt": 1}
