@@ -55,7 +55,9 @@ def flash_attention(p: AttentionProblem, chip: Chip) -> Model:
         slots.rules(model, t)
     if design.is_950:
         on_950.rules(model, t)
-    model.rule_set("usual", adds=["overlap", "pack", "split-worth"])
+    implied = [slots.add_implied_limit(model, design, chip, t)] if design.has_slots else []
+    model.rule_set("default", adds=implied)
+    model.rule_set("usual", adds=["overlap", "pack", "split-worth", *implied])
     set_cost(model, p, design, chip)
     _state_limits(model, p, design, chip)
     return model

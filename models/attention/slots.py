@@ -5,7 +5,7 @@ from tilesat.models.attention.design import Design
 from tilesat.schemas.chips import Chip
 from tilesat.solver.expr.expression import Value, all_of, ceil_div, divides, maximum
 from tilesat.solver.fields import multiples
-from tilesat.solver.model import KERNEL, Model, Symbols
+from tilesat.solver.model import CONVENTION, KERNEL, Model, Symbols
 
 FIELDS = ("row_step", "d_l1", "qp_slots", "kv_slots")
 _MOST_KV_SLOTS = 4  # that the search tries; more than two are legal, and never cheaper
@@ -34,6 +34,15 @@ def rules(model: Model, t: Symbols) -> None:
     model.require("slot-steps", all_of(nested), KERNEL, "a slot holds whole cube steps of each operand (inferred)")
     enough = (t.qp_slots >= _slots_needed(t)) & (t.kv_slots >= 1)
     model.require("slot-count", enough, KERNEL, "all of Q, or all of P, fits its ring, and K has a slot (inferred)")
+
+
+def add_implied_limit(model: Model, design: Design, chip: Chip, t: Symbols) -> str:
+    """Adds a convention that the rules imply, and returns its name. It prunes a search before the slots are chosen."""
+    first_ring = design.terms * t.rows * maximum(t.head_dim, t.step_keys)
+    second_ring = t.kv_slots * maximum(design.terms * t.row_step, t.block_kv) * maximum(t.block_kv, t.d_step, t.dv_step)
+    why = "Q or P would fit L1 beside the least slots for K and V; every legal tiling meets this"
+    model.require("rings-in-l1", design.bytes_of(first_ring + second_ring) <= chip.l1, CONVENTION, why)
+    return "rings-in-l1"
 
 
 def _slots_needed(t: Symbols) -> Value:

@@ -89,6 +89,14 @@ def test_one_changed_field_of_a_vendor_pick_breaks_the_rule(pick, change, rule):
     assert rule in broken(attention(problem, chip).verify(tiling | change, repair=False))
 
 
+@pytest.mark.parametrize("cache", CACHES)
+def test_the_limit_that_the_slots_imply_cuts_off_no_legal_tiling(cache):
+    problem = {"heads_q": 2, "seq_q": 40, "seq_kv": 64, "head_dim": 272, "head_dim_v": 32, "kv_dtype": cache}
+    spaces = [attention(problem | {"rules": rules}, tilesat.chip(A2, l1="24KiB")) for rules in ("default", "legal")]
+    default, legal = (space.count() for space in spaces)
+    assert default == legal > 0
+
+
 def test_short_parts_are_legal_but_unusual():
     space = attention(PREFILL, A5)
     for count, is_unusual in ((8, False), (9, True)):
@@ -134,6 +142,7 @@ def test_bytes_and_verdicts_match_a_replay(name):
                 faults.add("splits")
             assert used(verdict) == task.memories.bytes(), (problem, tiling)
             assert broken(verdict) == faults, (problem, tiling)
+            assert faults or "rings-in-l1" not in {warning.rule for warning in verdict.warnings}
             legal.append(verdict.legal)
     assert 10 < sum(legal) < 110
 
