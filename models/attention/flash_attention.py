@@ -54,7 +54,7 @@ def flash_attention(p: AttentionProblem, chip: Chip) -> Model:
     if design.has_slots:
         slots.rules(model, t)
     if design.is_950:
-        on_950.rules(model, t)
+        on_950.rules(model, p, t)
     implied = [slots.add_implied_limit(model, design, chip, t)] if design.has_slots else []
     model.rule_set("default", adds=implied)
     model.rule_set("usual", adds=["overlap", "pack", "split-worth", *implied])

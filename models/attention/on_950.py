@@ -3,7 +3,7 @@
 from tilesat.models.attention.design import WIDE_HEAD, Design
 from tilesat.schemas.chips import Chip
 from tilesat.schemas.problems.attention import AttentionProblem
-from tilesat.solver.expr.expression import Value, align_up, select
+from tilesat.solver.expr.expression import Value, align_up, implies, select
 from tilesat.solver.model import KERNEL, Model, Symbols
 
 _SLICE = 128  # of a wide head's K and V in L1
@@ -13,10 +13,14 @@ _WINDOW_BYTES = 32768  # through which a wider one passes, from the workspace
 _MASK_BYTES, _STATISTICS_BYTES, _SCALES_BYTES, _PIECE_PAD_BYTES = 16384, 6912, 12288, 1024
 
 
+def _is_sliced(p: AttentionProblem, t: Symbols) -> Value:
+    return t.head_dim > WIDE_HEAD if p.dtype.bits == 16 else False
+
+
 def l1_buffers(model: Model, p: AttentionProblem, chip: Chip, t: Symbols) -> None:
     """Q has two copies and P three. A wide 16-bit head has one Q, and loads K and V in slices."""
     e = p.dtype.bytes
-    is_sliced: Value = t.head_dim > WIDE_HEAD if p.dtype.bits == 16 else False
+    is_sliced = _is_sliced(p, t)
     width = select(is_sliced, 2 * _SLICE, t.head_dim + t.head_dim_v)
     model.buffer(chip.l1, "Q", e * t.rows * t.head_dim, copies=select(is_sliced, 1, 2))
     model.buffer(chip.l1, "K and V", e * t.block_kv * width, copies=t.kv_buffers)
@@ -40,8 +44,10 @@ def ub_buffers(model: Model, p: AttentionProblem, design: Design, chip: Chip, t:
         model.buffer(chip.ub, "scales", _SCALES_BYTES)
 
 
-def rules(model: Model, t: Symbols) -> None:
-    """Softmax follows each block."""
+def rules(model: Model, p: AttentionProblem, t: Symbols) -> None:
+    """Softmax follows each block, and the cube takes no more of a head than L1 holds."""
+    inside = implies(_is_sliced(p, t), (t.d_step <= _SLICE) & (t.dv_step <= _SLICE))
+    model.require("slice-steps", inside, KERNEL, f"L1 holds {_SLICE} columns of a wide head's K and V at a time")
     model.require("one-block", t.kv_stack == 1, KERNEL, "on the 950, a softmax step is one block of keys")
 
 

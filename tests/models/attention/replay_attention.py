@@ -55,6 +55,8 @@ class Task:
                 put("L1", ("P", step % 3 if self.on_950 else 0, block, digit), self.rows, t["block_kv"], self.cube_bits)
         for name, width in (("K", p["head_dim"]), ("V", p["head_dim_v"])):
             put("L1", (name, step % t["kv_buffers"]), t["block_kv"], 128 if is_wide else width, self.cube_bits)
+        if is_wide and any(len(cut(t[step], 128)) > 1 for step in ("d_step", "dv_step")):
+            self.faults.add("slice-steps")
 
     def _load_slots(self):
         """Q fills slots of the first ring, and P then takes their place. A slot fits a piece of either ring."""

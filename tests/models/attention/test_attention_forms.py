@@ -63,27 +63,29 @@ def test_the_optimum_costs_no_more_than_the_vendors_pick(chip, problem, tiling):
     assert result.solutions[0].cost.cycles <= verdict.cost.cycles
 
 
-@pytest.mark.parametrize(
-    ("pick", "change", "rule"),
-    [
-        (0, {"d_step": 80}, "slot-steps"),
-        (0, {"row_step": 120}, "slot-steps"),
-        (0, {"d_l1": 96}, "slot-steps"),
-        (0, {"qp_slots": 3}, "slot-count"),
-        (0, {"kv_slots": 0}, "slot-count"),
-        (0, {"kv_stack": 5}, "slot-count"),
-        (0, {"kv_slots": 4}, "l1"),
-        (0, {"row_step": 144}, "l0a"),
-        (0, {"vec_rows": 19}, "ub"),
-        (0, {"stages": 5}, "ub"),
-        (0, {"kv_splits": 0}, "splits"),
-        (0, {"kv_splits": 9}, "splits"),
-        (2, {"kv_splits": 21}, "splits"),
-        (3, {"kv_stack": 2}, "one-block"),
-        (3, {"block_q": 160}, "ub"),
-        (3, {"kv_buffers": 6}, "l1"),
-    ],
-)
+BREAKS = [
+    (0, {"d_step": 80}, "slot-steps"),
+    (0, {"row_step": 120}, "slot-steps"),
+    (0, {"d_l1": 96}, "slot-steps"),
+    (0, {"qp_slots": 3}, "slot-count"),
+    (0, {"kv_slots": 0}, "slot-count"),
+    (0, {"kv_stack": 5}, "slot-count"),
+    (0, {"kv_slots": 4}, "l1"),
+    (0, {"row_step": 144}, "l0a"),
+    (0, {"vec_rows": 19}, "ub"),
+    (0, {"stages": 5}, "ub"),
+    (0, {"kv_splits": 0}, "splits"),
+    (0, {"kv_splits": 9}, "splits"),
+    (2, {"kv_splits": 21}, "splits"),
+    (3, {"kv_stack": 2}, "one-block"),
+    (3, {"block_q": 160}, "ub"),
+    (3, {"kv_buffers": 6}, "l1"),
+    (5, {"d_step": 144}, "slice-steps"),
+    (5, {"dv_step": 256}, "slice-steps"),
+]
+
+
+@pytest.mark.parametrize(("pick", "change", "rule"), BREAKS)
 def test_one_changed_field_of_a_vendor_pick_breaks_the_rule(pick, change, rule):
     chip, problem, tiling = VENDOR_PICKS[pick]
     assert rule in broken(attention(problem, chip).verify(tiling | change, repair=False))
@@ -95,6 +97,14 @@ def test_the_limit_that_the_slots_imply_cuts_off_no_legal_tiling(cache):
     spaces = [attention(problem | {"rules": rules}, tilesat.chip(A2, l1="24KiB")) for rules in ("default", "legal")]
     default, legal = (space.count() for space in spaces)
     assert default == legal > 0
+
+
+def test_each_rule_of_a_serving_form_has_such_a_test():
+    def rules(problem, chip):
+        return {rule.name for rule in attention(problem, chip).model.rules("legal")}
+
+    new = (rules(DECODE, A2) | rules(DECODE, A5)) - rules(PREFILL | {"page_size": 128}, A2)
+    assert new | {"splits"} <= {rule for *_, rule in BREAKS}
 
 
 def test_short_parts_are_legal_but_unusual():
@@ -117,7 +127,8 @@ def random_case(rng, on_950):
 def random_tiling(rng, problem):
     tiling = {name: rng.randint(1, 2) for name in ("l0_buffers", "l0c_buffers", "heads_per_task")}
     tiling |= {name: rng.randint(1, 4) for name in ("stages", "vec_rows")}
-    tiling |= {name: rng.choice([16, 32, 48]) for name in ("d_step", "dv_step")}
+    for step, width in (("d_step", "head_dim"), ("dv_step", "head_dim_v")):
+        tiling[step] = rng.choice([16, 32, 48, 48, 144 if problem[width] > 128 else 16])
     tiling |= {"block_q": rng.randint(1, 64), "block_kv": 16 * rng.randint(1, 12)}
     tiling |= {"kv_stack": rng.choice([1, 1, 2, 5]), "kv_splits": rng.choice([1, 1, 1, 2, 7, 21, 33])}
     if problem.get("plan", {}).get("l1") != "slots":
