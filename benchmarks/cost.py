@@ -27,9 +27,13 @@ WEIGHTS = {"tuner-bank": 0.25}
 
 
 def published_rows():
-    """The runs that the cost describes: all L1 depths are known, and the time includes no other work."""
+    """The runs that the cost describes: all L1 depths are known, and the time includes no other work.
+
+    Those with a resident input are not fitted on.
+    """
     timed = rows_of("matmul/measured.jsonl") + rows_of("timings/matmul-tilings.jsonl")
     timed = [row for row in timed if row["time_us"] and "depthA1" in row["tiling"]]
+    timed = [row for row in timed if not row.get("kernel", "").endswith("_resident")]
     stock = [row for row in rows_of("timings/matmul.jsonl") if row["op"] == "matmul" and "also" not in row]
     return [with_cache(row) for row in timed + stock]
 

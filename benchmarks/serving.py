@@ -1,6 +1,6 @@
-"""Solves each problem for which the vendor's tiling is known, and one long MLA decode.
+"""Solves each problem for which the vendor's tiling is known, and checks the costs of MLA and of a resident B.
 
-TILESAT_DATA=DATA python benchmarks/serving.py tests|library|grouped|decode
+TILESAT_DATA=DATA python benchmarks/serving.py tests|library|grouped|decode|resident
 """
 
 import sys
@@ -8,7 +8,8 @@ import time
 from pathlib import Path
 from statistics import median
 
-from cost_data import rows_of
+from cost_data import evidence, rows_of, sizes
+from cost_study import with_cache
 from grouped import timed_problems
 
 import tilesat
@@ -27,8 +28,8 @@ def compare(cases):
         result = space.solve(time_limit=600)
         seconds.append(time.process_time() - start)
         proved += result.status == "optimal"
-        verdict = space.verify(vendors_tiling(), repair=False)
-        if verdict.legal:
+        tiling = vendors_tiling()
+        if tiling and (verdict := space.verify(tiling, repair=False)).legal:
             ratios.append(result.solutions[0].cost.cycles / verdict.cost.cycles)
         if seconds[-1] > 2:
             print(f"  {seconds[-1]:.1f} s: {space.instance.problem.model_dump(exclude_defaults=True)}")
@@ -53,10 +54,10 @@ def library_answers():
 
 
 def timed_groups():
-    """The stock tiling is our copy of the vendor's pick."""
+    """The stock tiling is our copy of the vendor's pick, where we have one."""
     for chip, problem, _ in timed_problems():
         space = tilesat.space("grouped-matmul", chip=chip, **problem)
-        yield space, lambda space=space: space.solve(baseline=True).baseline.solution.tiling
+        yield space, lambda space=space: (stock := space.solve(baseline=True).baseline) and stock.solution.tiling
 
 
 def decode():
@@ -72,6 +73,18 @@ def decode():
             )
 
 
+def resident():
+    """No price was fitted on these timings."""
+    rows = [with_cache(row) for row in rows_of("matmul/measured.jsonl") if row["kernel"] == "b_resident"]
+    rows, found = evidence(tilesat.operator("matmul"), [row for row in rows if row["time_us"]])
+    ratios = found.costs.cycles(tilesat.space("matmul", m=1, n=1, k=1).model.constants) / found.cycles
+    print(f"{len(rows)} timings of {len(set(map(sizes, rows)))} problems: median error {median(abs(ratios - 1)):.0%}")
+    print(f"modelled over measured: {min(ratios):.2f} to {max(ratios):.2f}, median {median(ratios):.2f}")
+
+
 if __name__ == "__main__":
     CASES = {"tests": host_tests, "library": library_answers, "grouped": timed_groups}
-    decode() if sys.argv[1] == "decode" else compare(CASES[sys.argv[1]]())
+    if sys.argv[1] in CASES:
+        compare(CASES[sys.argv[1]]())
+    else:
+        {"decode": decode, "resident": resident}[sys.argv[1]]()
