@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-BATCH = 2**19  # on a hard space, finding the rows of a batch costs as much as a count
+BATCH = 2**18  # on a hard space, finding the rows of a batch costs as much as a count
 _MOST_REMEMBERED = 2**17
 _ROUNDS = 8
 _MOST_SHUFFLED = 2**120  # the two digits of a position, and their sum, must fit 64 bits
