@@ -13,7 +13,7 @@ from tilesat.core.chips import ChipChoice, changed
 from tilesat.core.chips import chip as chip_named
 from tilesat.core.io.files import StrPath
 from tilesat.core.io.read import is_sheet, stream_rows
-from tilesat.core.io.sheets import BLOCK_ROWS, Sheet, read_sheets
+from tilesat.core.io.sheets import Sheet, read_sheets
 from tilesat.core.io.text_lines import JSON_LINES
 from tilesat.core.limits import check_range
 from tilesat.core.loading import CalibrationChoice, OperatorChoice
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 _SHORT_BYTES = 2**17
+BLOCK_ROWS = 2**15  # of a table that is read by rows, each of which may take 6 KiB
 
 
 def verify_file(
