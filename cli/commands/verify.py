@@ -138,10 +138,10 @@ def _show_kept(args: Arguments, verdicts: "tilesat.Verdicts", output: str | None
 
 def _print_with_rows(result: "Result", verdicts: "tilesat.Verdicts") -> None:
     """Prints one JSON object, whose last key is `rows`. They are printed in pieces, for there may be millions."""
-    opening = json.dumps(result.model_dump(mode="json") | {"rows": []}).removesuffix("]}")
-    records = verdicts.records()
     clear_progress()
+    print(json.dumps(result.model_dump(mode="json") | {"rows": []}).removesuffix("]}"), end="")
+    records, comma = verdicts.records(), ""
     while piece := list(itertools.islice(records, _ROWS_IN_A_PIECE)):
-        print(opening, json.dumps(piece)[1:-1], sep="", end="")
-        opening = ", "
+        print(comma + json.dumps(piece)[1:-1], end="")
+        comma = ", "
     print("]}")

@@ -20,6 +20,7 @@ ROWS = [(tile, 1 + tile % 2) for tile in range(1, 60)]
 def small_blocks(monkeypatch):
     monkeypatch.setattr(sheets, "_CHUNK_ROWS", 4)
     monkeypatch.setattr(verify, "_SHORT_BYTES", 0)
+    monkeypatch.setattr("tilesat.cli.commands.verify._ROWS_IN_A_PIECE", 7)
     for module in (sheets, verdict_table, verify):
         monkeypatch.setattr(module, "BLOCK_ROWS", 8)
 
