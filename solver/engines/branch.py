@@ -5,9 +5,10 @@ so a box in which nothing is legal, or nothing can enter the ranking, is dropped
 every variable of each box. It cuts off the halves that are dropped, and splits where the cost's bound rises most.
 """
 
+import bisect
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,37 +17,69 @@ from tilesat.solver.engines.ranking import Ranking
 from tilesat.solver.expr.bounds import Enclosure
 from tilesat.solver.expr.intervals import EXACT_BELOW, widen
 from tilesat.solver.expr.ops import inputs_of
-from tilesat.solver.program import Program
+from tilesat.solver.program import Point, Program
 
 _FIRST_TRIALS, _MOST_TRIALS = 2**11, 2**13  # halves tried in one step
+_FEW_TRIALS = 2**9  # a step with no more than these takes hardly longer than an empty one
 _LEAST_GAIN = 0.05  # so that a split on which one half gains still beats one on which neither does
+
+# Once it has freed a block this large, glibc keeps smaller ones for reuse. Else each step's arrays get new pages from
+# the system, which takes a sixth of the time.
+np.empty(2**23, np.uint8)
+
+
+class _Domains:
+    """The domains of all variables, to be read at once."""
+
+    def __init__(self, domains: Sequence[Sequence[int]]) -> None:
+        self._starts = np.array([values[0] for values in domains], float)[:, None]
+        self._steps = np.array([values[:2][-1] - values[0] for values in domains], float)[:, None]
+        is_uneven = [len(values) > 2 and not isinstance(values, range) for values in domains]
+        self._uneven = {variable: np.array(domains[variable], float) for variable in np.flatnonzero(is_uneven)}
+
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        """The values at these positions, whose last axis but one runs over the variables."""
+        values: np.ndarray = positions * self._steps + self._starts
+        for variable, listed in self._uneven.items():
+            values[..., variable, :] = listed.take(positions[..., variable, :].astype(np.intp))
+        return values
 
 
 class Search:
-    """A search that can be paused.
+    """A search that can be paused. It first tries the `hints`, each moved into the domains.
 
-    A column of the stack's arrays is a box: each variable's first position, each one's last, and the cost's bound.
+    A column of the stack's arrays is a box: each variable's first position, each one's last, and the box's *key*.
+    The whole part of a key bounds the first objective, and its fraction rises with the bounds of the later ones.
     """
 
-    def __init__(self, program: Program, ranking: Ranking) -> None:
+    def __init__(self, program: Program, ranking: Ranking, hints: Iterable[Point] = ()) -> None:
         self._program, self._ranking = program, ranking
-        self._domains = list(program.domains.values())
-        self._size = len(self._domains)
+        domains = [domain.values for domain in program.domains.values()]
+        self._size = len(domains)
+        self._values = _Domains(domains).at
         roots = [*program.objectives, *program.constraints]
-        self._enclosure = Enclosure(roots, program.variables)
+        sides = [-1] * len(program.objectives) + [1] * len(program.constraints)
+        self._enclosure = Enclosure(roots, program.variables, sides)
         read = inputs_of(roots)
         last = [
-            len(domain) - 1 if ranking.top > 1 or variable.inputs & read else 0
-            for variable, domain in zip(program.variables, self._domains, strict=True)
+            len(values) - 1 if ranking.top > 1 or variable.inputs & read else 0
+            for variable, values in zip(program.variables, domains, strict=True)
         ]
         least = program.objectives[0].low if program.objectives else 0
-        self._stack = [np.array([[*[0] * self._size, *last, least]], float).T]
+        boxes = [[*[0] * self._size, *last, least]]
+        for hint in hints:
+            positions = [
+                min(bisect.bisect_left(values, value), most)
+                for values, value, most in zip(domains, hint, last, strict=True)
+            ]
+            boxes.append([*positions, *positions, least])
+        self._stack = [np.array(boxes, float).T]
         self._trials = _FIRST_TRIALS
 
     @property
     def bound(self) -> float:
         """No point that is still to be found has a smaller first objective."""
-        return min((float(boxes[-1].min()) for boxes in self._stack), default=math.inf)
+        return min((float(np.floor(boxes[-1].min())) for boxes in self._stack), default=math.inf)
 
     def run(self, should_pause: Callable[[], bool]) -> bool:
         """Searches on, and says whether the ranking is now proved."""
@@ -70,53 +103,85 @@ class Search:
                 self._stack.append(boxes[:, count:])
         if len(taken) > 1:
             self._trials = min(2 * self._trials, _MOST_TRIALS)
-        return np.concatenate(taken, axis=1)
+        return self._promising(np.concatenate(taken, axis=1))
 
-    def _values(self, positions: np.ndarray) -> np.ndarray:
-        values = np.empty_like(positions)
-        for variable, domain in enumerate(self._domains):
-            values[variable] = domain.at(positions[variable])
-        return values
+    def _promising(self, boxes: np.ndarray) -> np.ndarray:
+        """The boxes that can still enter the ranking, by what was known of them when they were stacked."""
+        if not self._ranking.threshold:
+            return boxes
+        least_rank = [np.floor(boxes[-1])] if self._program.objectives else self._values(boxes[: self._size])
+        return boxes.compress(self._can_enter(least_rank), axis=1)
 
     def _step(self, boxes: np.ndarray) -> None:
-        size = self._size
-        low = self._values(boxes[:size])
-        self._ranking.offer(list(low.astype(np.int64)), boxes.shape[1])  # a box's least corner is also its only point
-        least_rank = [boxes[-1]] if self._program.objectives else list(low)
-        live = (boxes[size:-1] > boxes[:size]).any(axis=0) & self._can_enter(least_rank)
-        if not live.any():
+        if not boxes.shape[1]:
             return
-        boxes, low = boxes.compress(live, axis=1), low.compress(live, axis=1)
-        first, last, bound = boxes[:size], boxes[size:-1], boxes[-1]
+        first, last, key = boxes[: self._size], boxes[self._size : -1], boxes[-1]
+        is_open = last > first
         # Costs follow the ratios of sizes, so a run is halved at its geometric mean.
-        middle = np.minimum(np.floor(np.sqrt((first + 1) * (last + 1))) - 1, last - 1).clip(first)
-        bounds = np.maximum(self._try_halves(low, middle, last, last > first), bound)
-        keeps_lower, keeps_upper = bounds < np.inf
-        bound = bounds.min(axis=0).max(axis=0)
-        splittable = (last > first) & keeps_lower & keeps_upper & (bound < np.inf)
-        cut = np.vstack([np.where(keeps_lower, first, middle + 1), np.where(keeps_upper, last, middle), bound])
-        self._push(cut, middle, np.maximum(bounds, bound), splittable)
+        middle = np.maximum(np.minimum(np.floor(np.sqrt((first + 1) * (last + 1))) - 1, last - 1), first)
+        keys = np.maximum(self._try_halves(first, middle, last, is_open), key)
+        key = keys.min(axis=0).max(axis=0, initial=-np.inf)
+        live = np.flatnonzero((key < np.inf) & is_open.any(axis=0))
+        if len(live):
+            keeps_lower, keeps_upper = keys < np.inf
+            cut = np.vstack([np.where(keeps_lower, first, middle + 1), np.where(keeps_upper, last, middle), key])
+            splittable = is_open & keeps_lower & keeps_upper
+            self._push(*(array.take(live, axis=-1) for array in (cut, middle, np.maximum(keys, key), splittable)))
 
-    def _try_halves(self, low: np.ndarray, middle: np.ndarray, last: np.ndarray, is_open: np.ndarray) -> np.ndarray:
-        """The first objective's bound by half, variable and box: infinite where the half is dropped."""
+    def _try_halves(self, first: np.ndarray, middle: np.ndarray, last: np.ndarray, is_open: np.ndarray) -> np.ndarray:
+        """The key by half, variable and box: infinite where the half is dropped. Each box's least corner is tried too."""
         program = self._program
+        low, below, above, high = self._values(np.array([first, middle, middle + is_open, last]))
         variable, box = np.nonzero(is_open)
         count, both = len(box), np.concatenate([box, box])
-        lows, highs = low.take(both, axis=1), self._values(last).take(both, axis=1)
-        highs[variable, np.arange(count)] = self._values(middle)[variable, box]
-        lows[variable, np.arange(count, 2 * count)] = self._values(np.minimum(middle + 1, last))[variable, box]
-        ends = zip(program.variables, lows, highs, map(np.any, is_open), strict=True)
+        lows, highs = (np.concatenate([end.take(both, axis=1), low], axis=1) for end in (low, high))
+        highs[variable, np.arange(count)] = below[variable, box]
+        lows[variable, np.arange(count, 2 * count)] = above[variable, box]
+        ends = zip(program.variables, lows, highs, is_open.any(axis=1).tolist(), strict=True)
         results = self._enclosure({node: (least, most if varies else least) for node, least, most, varies in ends})
-        objectives = [least for least, _ in results[: len(program.objectives)]]
+        ranks = np.empty((len(program.objectives) + self._size, lows.shape[1]))
+        for row, (least, _) in enumerate(results[: len(program.objectives)]):
+            ranks[row] = least
+        ranks[len(program.objectives) :] = lows
         possible = (most for _, most in results[len(program.objectives) :])
-        kept = functools.reduce(np.logical_and, possible, self._can_enter([*objectives, *lows]))
-        bounds = np.full((2, *low.shape), -np.inf)
-        bounds[:, variable, box] = np.where(
-            kept, objectives[0] if objectives else 0, np.full(2 * count, np.inf)
-        ).reshape(2, count)
-        return bounds
+        may_hold = functools.reduce(np.logical_and, possible, np.ones(lows.shape[1], bool))
+        self._offer(ranks[:, 2 * count :].compress(may_hold[2 * count :], axis=1))
+        halves = ranks[:, : 2 * count]
+        kept = may_hold[: 2 * count] & self._can_enter(halves)
+        keys = np.full((2, *low.shape), -np.inf)
+        keys[:, variable, box] = np.where(kept, self._key(halves), np.inf).reshape(2, count)
+        return keys
 
-    def _can_enter(self, least_rank: Sequence[Any]) -> Any:
+    def _offer(self, ranks: np.ndarray) -> None:
+        """Hands the ranking those points that can enter it. The first mostly shuts the others out."""
+        objectives = len(self._program.objectives)
+        for is_first in (True, False):
+            if self._ranking.threshold:
+                ranks = ranks.compress(self._can_enter(ranks, or_equal=False), axis=1)
+            if not ranks.shape[1]:
+                return
+            if is_first:
+                ranks = ranks.take(np.lexsort(ranks[::-1]), axis=1) if len(ranks) else ranks
+                self._ranking.offer_one(tuple(map(int, ranks[objectives:, 0])))
+                ranks = ranks[:, 1:]
+        self._ranking.offer(list(ranks[objectives:].astype(np.int64)), ranks.shape[1])
+
+    def _key(self, rank: Any) -> Any:
+        """The key of a rank, or of the bounds on one."""
+        objectives = self._program.objectives
+        if not objectives:
+            return 0.0
+        fraction = 0.0
+        for later in reversed(range(1, len(objectives))):
+            node = objectives[later]
+            fraction = np.log(np.maximum(rank[later] - node.low, 0) + fraction + 1) / (
+                2 * math.log(node.high - node.low + 3)
+            )
+        if objectives[0].magnitude >= EXACT_BELOW:  # there a fraction could be rounded up to a whole
+            fraction = fraction * (np.abs(rank[0]) < EXACT_BELOW)
+        return rank[0] + fraction
+
+    def _can_enter(self, least_rank: Sequence[Any] | np.ndarray, *, or_equal: bool = True) -> Any:
         """Whether a point could still enter the ranking, given a bound on each of the first parts of its rank."""
         less, equal = np.False_, np.True_
         for least, exact in zip(least_rank, self._ranking.threshold or (), strict=False):
@@ -124,25 +189,31 @@ class Search:
             less, equal = less | (equal & (least < limit)), equal & (least == limit)
             if not equal.any():
                 break
-        return less | equal
+        return less | equal if or_equal else less
 
-    def _push(self, boxes: np.ndarray, middle: np.ndarray, bounds: np.ndarray, splittable: np.ndarray) -> None:
-        """Splits each box that can be, and stacks the parts with the most promising on top."""
-        box = np.flatnonzero(splittable.any(axis=0))
-        variable = self._choose(bounds[:, :, box], boxes[-1, box], splittable[:, box])
-        upper = boxes.take(box, axis=1)
-        upper[variable, np.arange(len(box))] = middle[variable, box] + 1
-        boxes[self._size + variable, box] = middle[variable, box]
-        boxes[-1, box], upper[-1] = bounds[:, variable, box]
-        boxes = np.concatenate([boxes.compress(boxes[-1] < np.inf, axis=1), upper], axis=1)
-        if boxes.size:
-            self._stack.append(boxes.take(np.lexsort([*boxes[: self._size][::-1], boxes[-1]]), axis=1))
+    def _push(self, boxes: np.ndarray, middle: np.ndarray, keys: np.ndarray, splittable: np.ndarray) -> None:
+        """Splits each box that can be, and stacks the parts with the most promising on top.
 
-    def _choose(self, bounds: np.ndarray, bound: np.ndarray, splittable: np.ndarray) -> np.ndarray:
-        """For each box, the variable whose halves close most of the gap to the ranking; of equals, the first."""
-        gap = np.abs(bound) + 1
+        While the next step would have little to do, the parts are split again, each on its next best variable.
+        """
+        size, parent = self._size, np.arange(boxes.shape[1])
+        for choice in self._choices(keys, boxes[-1], splittable):
+            variable = choice.take(parent)
+            box = np.flatnonzero(splittable[variable, parent])
+            variable, origin = variable.take(box), parent.take(box)
+            upper, cut = boxes.take(box, axis=1), middle[variable, origin]
+            upper[variable, np.arange(len(box))] = cut + 1
+            boxes[size + variable, box] = cut
+            boxes[-1, box], upper[-1] = np.maximum(keys[:, variable, origin], upper[-1])
+            boxes, parent = np.concatenate([boxes, upper], axis=1), np.concatenate([parent, origin])
+            if self._stack or not len(box) or 4 * np.count_nonzero(boxes[size:-1] > boxes[:size]) > _FEW_TRIALS:
+                break
+        self._stack.append(boxes.take(np.lexsort([*boxes[:size][::-1], boxes[-1]]), axis=1))
+
+    def _choices(self, keys: np.ndarray, key: np.ndarray, splittable: np.ndarray) -> np.ndarray:
+        """For each box, the variables by how much of the gap to the ranking their halves close; of equals, the first."""
+        gap = np.abs(key) + 1
         if self._ranking.threshold and self._program.objectives:
-            gap = np.clip(float(self._ranking.threshold[0]) - bound, 1, gap)
-        gains = np.minimum((bounds - bound) / gap, 1) + _LEAST_GAIN
-        choice: np.ndarray = np.where(splittable, gains[0] * gains[1], -1).argmax(axis=0)
-        return choice
+            gap = np.minimum(np.maximum(self._key(list(map(float, self._ranking.threshold))) - key, 1e-9), gap)
+        gains = np.minimum((keys - key) / gap, 1) + _LEAST_GAIN
+        return np.argsort(np.where(splittable, -gains[0] * gains[1], 1), axis=0, kind="stable")

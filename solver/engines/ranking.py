@@ -1,11 +1,13 @@
 """The best points found so far, each checked by exact evaluation."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from tilesat.solver.expr.evaluate import Evaluator, all_hold
+from tilesat.solver.expr.evaluate import Evaluator, all_hold, at_point
+from tilesat.solver.expr.ops import Node, topological
 from tilesat.solver.program import Point, Program
 
 
@@ -16,7 +18,15 @@ class Ranking:
         self.top = top
         self.ranks: list[tuple[int, ...]] = []
         self._program = program
-        self._evaluate = Evaluator([*program.objectives, *program.constraints], program.variables)
+        self._roots = [*program.objectives, *program.constraints]
+
+    @functools.cached_property
+    def _evaluate(self) -> Evaluator:
+        return Evaluator(self._roots, self._program.variables)
+
+    @functools.cached_property
+    def _nodes(self) -> list[Node]:
+        return topological(self._roots, self._program.variables)
 
     @property
     def points(self) -> list[Point]:
@@ -26,6 +36,18 @@ class Ranking:
     def threshold(self) -> tuple[int, ...] | None:
         """The rank that a point must beat to enter."""
         return self.ranks[-1] if len(self.ranks) == self.top else None
+
+    def offer_one(self, point: Point) -> bool:
+        """Takes in a point, and says whether it meets the constraints."""
+        program = self._program
+        values = at_point(self._nodes, dict(zip(program.variables, point, strict=True)))
+        holds = all(values[constraint] for constraint in program.constraints)
+        if holds:
+            self._admit({(*(values[objective] for objective in program.objectives), *point)})
+        return holds
+
+    def _admit(self, ranks: set[tuple[int, ...]]) -> None:
+        self.ranks = sorted(ranks.union(self.ranks))[: self.top]
 
     def offer(self, columns: Sequence[np.ndarray], count: int) -> int:
         """Takes in `count` points, one array per variable, and returns how many meet the constraints."""
@@ -39,8 +61,7 @@ class Ranking:
             kept = kept[ranks[0][kept] <= self.threshold[0]]
         if ranks and len(kept) > self.top:
             kept = kept[np.lexsort([_sortable(column[kept]) for column in reversed(ranks)])[: self.top]]
-        found = {tuple(int(column[row]) for column in ranks) for row in kept}
-        self.ranks = sorted(found.union(self.ranks))[: self.top]
+        self._admit({tuple(int(column[row]) for column in ranks) for row in kept})
         return int(holds.sum())
 
 

@@ -47,6 +47,19 @@ class Evaluator:
         return [values[root] for root in self._roots]
 
 
+def at_point(nodes: Iterable[Node], known: Mapping[Node, int]) -> dict[Node, int]:
+    """The value of each node, arguments first. For one point, Python's integers are far quicker than arrays."""
+    values = dict(known)
+    for node in nodes:
+        if not node.args:
+            values[node] = node.value
+        elif node.table is None:
+            values[node] = int(OPERATIONS[node.op].on_integers(*map(values.__getitem__, node.args)))
+        else:
+            values[node] = int(OPERATIONS[node.op].on_integers(values[node.args[0]], node.table.tolist()))
+    return values
+
+
 def _function(node: Node) -> Callable[..., Any]:
     on_arrays = OPERATIONS[node.op].on_arrays
     if node.table is None:

@@ -35,8 +35,8 @@ class Gathering:
         if self._is_fixed(node):
             return node
         if (node, sign) not in self._bounds:
-            slopes = _slopes(node) if self._is_mixed(node) else None
-            if slopes:
+            slopes = OPERATIONS[node.op].slopes(node) if self._is_mixed(node) else (0,)
+            if all(slopes):
                 args = [self._bound(arg, sign * slope) for arg, slope in zip(node.args, slopes, strict=True)]
                 self._bounds[node, sign] = self._graph.apply(node.op, *args)
             else:
@@ -115,14 +115,3 @@ class Gathering:
             too_large = graph.apply(Op.MUL, graph.apply(Op.ADD, limit, graph.true), divisor)
             return graph.apply(Op.NOT, self._at_most(too_large, dividend))
         return None
-
-
-def _slopes(node: Node) -> tuple[int, ...] | None:
-    """For each argument, 1 if the node never falls as that rises, and -1 if it never rises. None if neither is sure."""
-    if node.op in (Op.ADD, Op.MIN, Op.MAX, Op.AND, Op.OR):
-        return 1, 1
-    if node.op is Op.MUL and node.args[1].op is Op.CONST:
-        return (1, 1) if node.args[1].value > 0 else (-1, 1)
-    if node.op is Op.MUL and min(arg.low for arg in node.args) >= 0:
-        return 1, 1
-    return {Op.LE: (-1, 1), Op.NOT: (-1,)}.get(node.op)

@@ -7,7 +7,7 @@ zero: such a divisor is replaced, and `defined` says where the replacement does 
 
 import functools
 import math
-from collections import Counter
+import operator
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -20,7 +20,8 @@ from tilesat.solver.expr.tree import Tree
 
 MAX_MAGNITUDE = 1e140  # the product of two such bounds is still a finite double
 _MAX_FACTORS = 16
-_TOO_DEEP = "an expression is nested too deeply; name fewer steps or flatten it"
+_INPUTS = operator.attrgetter("inputs")  # only a constant has none
+TOO_DEEP = "an expression is nested too deeply; name fewer steps or flatten it"
 
 
 class Graph:
@@ -49,8 +50,8 @@ class Graph:
 
     def constant(self, value: int) -> Node:
         """The node of a number."""
-        value = int(value)
         if value not in self._nodes:
+            value = int(value)
             self._nodes[value] = _bounded(
                 Node(len(self._nodes), Op.CONST, value=value, stride=abs(value)), value, value
             )
@@ -65,7 +66,7 @@ class Graph:
         try:
             return self.true if self._is_total(tree) else self._lower(tree)[1]
         except RecursionError:
-            raise InputError(_TOO_DEEP) from None
+            raise InputError(TOO_DEEP) from None
 
     def _is_total(self, tree: Tree) -> bool:
         """Whether bounds keep every divisor from zero. Only the divisors are lowered, since a count reads no cost."""
@@ -74,7 +75,7 @@ class Graph:
         total = self._total.get(tree)
         if total is None:
             if tree.op is Op.INPUT:
-                total = tree.name in self.inputs or self._is_total(self._formula(tree.name))
+                total = tree.name in self.inputs or self._is_total(formula_of(tree.name, self._formulas))
             elif tree.op in DIVISIONS and self.value(tree.args[1]).low <= 0:
                 total = False
             else:
@@ -94,7 +95,7 @@ class Graph:
             try:
                 lowered = self._lowered[tree] = self._lower_new(tree)
             except RecursionError:
-                raise InputError(_TOO_DEEP) from None
+                raise InputError(TOO_DEEP) from None
         return lowered
 
     def _lower_new(self, tree: Tree) -> tuple[Node, Node]:
@@ -142,12 +143,7 @@ class Graph:
             if node.low == node.high:
                 node = self.constant(int(node.low))
             return node, self.true
-        return self._lower(self._formula(name))
-
-    def _formula(self, name: str) -> Tree:
-        if name not in self._formulas:
-            raise InputError(f"{name!r} is not a name of this model")
-        return self._formulas[name]
+        return self._lower(formula_of(name, self._formulas))
 
     def _connective(self, op: Op, args: list[Node], defined_args: Sequence[Node], defined: Node) -> tuple[Node, Node]:
         """One defined argument that settles an `and` or an `or` makes the whole defined."""
@@ -192,20 +188,28 @@ class Graph:
 
     def join(self, op: Op, args: Iterable[Node]) -> Node:
         """Applies an associative operation to any number of nodes: earlier inputs first, constants last."""
-        nodes = sorted(args, key=lambda node: (node.op is Op.CONST, node.inputs))
-        constants = [node.value for node in nodes if node.op is Op.CONST]
-        if len(constants) > 1:
-            nodes[-len(constants) :] = [self.constant(functools.reduce(OPERATIONS[op].on_integers, constants))]
-        return functools.reduce(functools.partial(self.apply, op), nodes)
+        nodes, constants = [], []
+        for arg in args:
+            if arg.inputs:
+                nodes.append(arg)
+            else:
+                constants.append(arg.value)
+        nodes.sort(key=_INPUTS)
+        if constants:
+            nodes.append(self.constant(functools.reduce(OPERATIONS[op].on_integers, constants)))
+        joined = nodes[0]
+        for node in nodes[1:]:
+            joined = self.apply(op, joined, node)
+        return joined
 
     def apply(self, op: Op, *args: Node) -> Node:
         """The node of one operation. It may be a constant or an existing node, if that has the same value."""
         operation = OPERATIONS[op]
-        if all(arg.op is Op.CONST for arg in args):
+        if not any(map(_INPUTS, args)):
             return self.constant(operation.on_integers(*(arg.value for arg in args)))
         if operation.commutative:  # one order, with a constant last, so that `a + b` and `b + a` are one node
             first, second = args
-            if (first.op is Op.CONST, first.index) > (second.op is Op.CONST, second.index):
+            if second.inputs and (not first.inputs or first.index > second.index):
                 args = (second, first)
         return self._nodes.get((op, args)) or self._simplify(op, args) or self._intern((op, args), Node(0, op, args))
 
@@ -247,15 +251,16 @@ class Graph:
         if Op.MUL not in (a.op, b.op):
             return None
         (left, left_scale), (right, right_scale) = _factors(a), _factors(b)
-        common = [factor for factor in (left & right).elements() if factor.low > 0]
-        scale = math.gcd(left_scale, right_scale)
-        if not common and scale <= 1:
+        count, scale = len(left), math.gcd(left_scale, right_scale)
+        for factor in tuple(right):
+            if factor.low > 0 and factor in left:
+                left.remove(factor)
+                right.remove(factor)
+        if len(left) == count and scale <= 1:
             return None
-        left.subtract(common)
-        right.subtract(common)
         return (
-            self.join(Op.MUL, [*left.elements(), self.constant(left_scale // scale)]),
-            self.join(Op.MUL, [*right.elements(), self.constant(right_scale // scale)]),
+            self.join(Op.MUL, [*left, self.constant(left_scale // scale)]),
+            self.join(Op.MUL, [*right, self.constant(right_scale // scale)]),
         )
 
     def _simplify_by_constant(self, op: Op, a: Node, number: int) -> Node | None:
@@ -288,7 +293,7 @@ class Graph:
         """Bounds a new node and adds it. If its bounds leave one value, that constant takes its place."""
         if key not in self._nodes:
             node.low, node.high = bound(node)
-            _check_magnitude(node.magnitude)
+            check_magnitude(node.magnitude)
             if node.low == node.high:
                 node = self.constant(int(node.low))
             else:
@@ -301,21 +306,29 @@ class Graph:
 
 
 def _bounded(node: Node, low: int, high: int) -> Node:
-    _check_magnitude(max(-low, high))
+    check_magnitude(max(-low, high))
     node.low, node.high = float(low), float(high)
     if node.magnitude >= intervals.EXACT_BELOW:
         node.low, node.high = map(float, intervals.widen(node.low, node.high))
     return node
 
 
-def _check_magnitude(magnitude: float) -> None:
+def formula_of(name: str, formulas: Mapping[str, Tree]) -> Tree:
+    """The meaning of a name."""
+    if name not in formulas:
+        raise InputError(f"{name!r} is not a name of this model")
+    return formulas[name]
+
+
+def check_magnitude(magnitude: float) -> None:
+    """Refuses a value that is too far from zero."""
     if magnitude > MAX_MAGNITUDE:
         raise InputError(f"an expression can pass {MAX_MAGNITUDE:g}, the largest value that a model may reach")
 
 
-def _factors(node: Node) -> tuple[Counter[Node], int]:
+def _factors(node: Node) -> tuple[list[Node], int]:
     """A product's varying factors and its constant one. A long product is opened only in part."""
-    factors: Counter[Node] = Counter()
+    factors = []
     scale, stack, opened = 1, [node], 0
     while stack:
         node = stack.pop()
@@ -325,7 +338,7 @@ def _factors(node: Node) -> tuple[Counter[Node], int]:
         elif node.op is Op.CONST:
             scale *= node.value
         else:
-            factors[node] += 1
+            factors.append(node)
     return factors, scale
 
 

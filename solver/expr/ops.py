@@ -155,6 +155,8 @@ class Operation(NamedTuple):
     conditions: int = 0  # so many of its first arguments are read as true or false
     on_fractions: Callable[..., Any] | None = None  # for fitting constants, where `on_arrays` takes no doubles
     stride: Callable[[Node], int] = lambda node: 1  # a number that divides every result
+    # For each argument: 1 if the result never falls as that rises, -1 if it never rises, and 0 if neither is sure.
+    slopes: Callable[[Node], tuple[int, ...]] = lambda node: (0,) * len(node.args)
 
     @property
     def on_reals(self) -> Callable[..., Any]:
@@ -198,6 +200,22 @@ def _in_array(values: Any, choices: Any) -> Any:
 
 def _common_stride(node: Node) -> int:
     return math.gcd(node.args[-2].stride, node.args[-1].stride)
+
+
+def _rising(node: Node) -> tuple[int, ...]:
+    return (1,) * len(node.args)
+
+
+def _product_slopes(node: Node) -> tuple[int, ...]:
+    a, b = node.args
+    if b.low == b.high:
+        return 1 if b.value > 0 else -1, 1
+    return (1, 1) if a.low >= 0 and b.low >= 0 else (0, 0)
+
+
+def _quotient_slopes(node: Node) -> tuple[int, ...]:
+    a, b = node.args
+    return (1, -1) if a.low >= 0 and b.low > 0 else (0, 0)
 
 
 # Python forms
@@ -347,6 +365,7 @@ OPERATIONS: dict[Op, Operation] = {
         on_integers=operator.add,
         on_arrays=np.add,
         on_intervals=intervals.total,
+        slopes=_rising,
         stride=_common_stride,
         python="({} + {})",
         sympy=lambda sympy, *terms: sympy.Add(*terms),
@@ -360,6 +379,7 @@ OPERATIONS: dict[Op, Operation] = {
         on_integers=operator.mul,
         on_arrays=np.multiply,
         on_intervals=intervals.product,
+        slopes=_product_slopes,
         stride=lambda node: node.args[0].stride * node.args[1].stride,
         python="({} * {})",
         sympy=lambda sympy, *factors: sympy.Mul(*factors),
@@ -371,6 +391,7 @@ OPERATIONS: dict[Op, Operation] = {
         on_integers=operator.floordiv,
         on_arrays=np.floor_divide,
         on_intervals=intervals.floor_quotient,
+        slopes=_quotient_slopes,
         python="({} // {})",
         sympy=lambda sympy, a, b: sympy.floor(a / b),
         cp_sat=CpSat(
@@ -402,6 +423,7 @@ OPERATIONS: dict[Op, Operation] = {
         on_integers=min,
         on_arrays=np.minimum,
         on_intervals=intervals.rising(np.minimum),
+        slopes=_rising,
         stride=_common_stride,
         python="min({}, {})",
         sympy=lambda sympy, *args: sympy.Min(*args),
@@ -415,6 +437,7 @@ OPERATIONS: dict[Op, Operation] = {
         on_integers=max,
         on_arrays=np.maximum,
         on_intervals=intervals.rising(np.maximum),
+        slopes=_rising,
         stride=_common_stride,
         python="max({}, {})",
         sympy=lambda sympy, *args: sympy.Max(*args),
@@ -425,6 +448,7 @@ OPERATIONS: dict[Op, Operation] = {
         on_integers=_ceil_div,
         on_arrays=_ceil_div,
         on_intervals=intervals.ceil_quotient,
+        slopes=_quotient_slopes,
         python=_python_ceil_div,
         sympy=lambda sympy, a, b: sympy.ceiling(a / b),
         cp_sat=CpSat(
@@ -440,6 +464,7 @@ OPERATIONS: dict[Op, Operation] = {
         on_arrays=_next_pow2_of_array,
         on_fractions=lambda a: intervals.power_of_two_above(np.floor(a)),
         on_intervals=intervals.next_pow2,
+        slopes=_rising,
         stride=lambda node: _next_pow2(int(node.args[0].low)),
         python="(1 << max({} - 1, 0).bit_length())",
         sympy=lambda sympy, a: 2 ** sympy.ceiling(sympy.log(sympy.Max(a, 1), 2)),
@@ -465,6 +490,7 @@ OPERATIONS: dict[Op, Operation] = {
         on_integers=lambda condition, then, otherwise: then if condition else otherwise,
         on_arrays=np.where,
         on_intervals=intervals.select,
+        slopes=lambda node: (0, 1, 1),
         stride=_common_stride,
         python="({1} if {0} else {2})",
         sympy=lambda sympy, condition, then, otherwise: sympy.Piecewise((then, condition), (otherwise, True)),
@@ -477,6 +503,7 @@ OPERATIONS: dict[Op, Operation] = {
         on_integers=operator.le,
         on_arrays=np.less_equal,
         on_intervals=intervals.at_most,
+        slopes=lambda node: (-1, 1),
         python="({} <= {})",
         sympy=lambda sympy, a, b: sympy.Le(a, b),
         cp_sat=CpSat(lambda model, target, a, b: _either(model, target, a <= b, a > b)),
@@ -504,6 +531,7 @@ OPERATIONS: dict[Op, Operation] = {
         on_integers=operator.not_,
         on_arrays=np.logical_not,
         on_intervals=intervals.negation,
+        slopes=lambda node: (-1,),
         python="(not {})",
         sympy=lambda sympy, a: sympy.Not(a),
         cp_sat=CpSat(lambda model, target, a: model.add(target == 1 - a)),
@@ -518,6 +546,7 @@ OPERATIONS: dict[Op, Operation] = {
         on_integers=operator.and_,
         on_arrays=np.logical_and,
         on_intervals=intervals.rising(np.logical_and),
+        slopes=_rising,
         python="({} and {})",
         sympy=lambda sympy, *args: sympy.And(*args),
         cp_sat=CpSat(lambda model, target, a, b: _either(model, target, a + b == 2, a + b <= 1)),
@@ -532,6 +561,7 @@ OPERATIONS: dict[Op, Operation] = {
         on_integers=operator.or_,
         on_arrays=np.logical_or,
         on_intervals=intervals.rising(np.logical_or),
+        slopes=_rising,
         python="({} or {})",
         sympy=lambda sympy, *args: sympy.Or(*args),
         cp_sat=CpSat(lambda model, target, a, b: _either(model, target, a + b >= 1, a + b == 0)),

@@ -4,6 +4,7 @@ Sums and products are flattened and their constants are folded. Nothing else is 
 division, so that a zero divisor is still found.
 """
 
+import functools
 import math
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
@@ -27,12 +28,7 @@ class Tree:
     def __new__(
         cls, op: Op, args: tuple["Tree", ...] = (), value: int = 0, name: str = "", choices: tuple[int, ...] = ()
     ) -> "Tree":
-        key = (op, args, value, name, choices)
-        tree = _TREES.get(key)
-        if tree is None:
-            tree = _TREES[key] = super().__new__(cls)
-            tree.op, tree.args, tree.value, tree.name, tree.choices = key
-        return tree
+        return _interned(op, args, value, name, choices)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Tree, (self.op, self.args, self.value, self.name, self.choices)
@@ -52,9 +48,9 @@ class Tree:
                     seen.add(arg)
                     stack.append(arg)
 
-    def names(self) -> set[str]:
+    def names(self) -> frozenset[str]:
         """The names that the tree reads directly."""
-        return {tree.name for tree in self.subtrees() if tree.op is Op.INPUT}
+        return _names(self)
 
     def renamed(self, new_names: Mapping[str, str]) -> "Tree":
         """The tree with these names in place of the old ones."""
@@ -73,14 +69,35 @@ class Tree:
 _TREES: weakref.WeakValueDictionary[object, Tree] = weakref.WeakValueDictionary()
 
 
+# Related problems build mostly the same trees, so the latest are kept, with the sums and products that made them.
+_remembered = functools.lru_cache(maxsize=2**13)
+
+
+@_remembered
+def _interned(*key: Any) -> Tree:
+    tree = _TREES.get(key)
+    if tree is None:
+        tree = _TREES[key] = object.__new__(Tree)
+        tree.op, tree.args, tree.value, tree.name, tree.choices = key
+    return tree
+
+
+@_remembered
+def _names(root: Tree) -> frozenset[str]:
+    return frozenset(tree.name for tree in root.subtrees() if tree.op is Op.INPUT)
+
+
+@_remembered
 def integer(value: int) -> Tree:
     return Tree(Op.CONST, value=value)
 
 
+@_remembered
 def symbol(name: str) -> Tree:
     return Tree(Op.INPUT, name=name)
 
 
+@_remembered
 def add(left: Tree, right: Tree) -> Tree:
     """The sum, with its constant last."""
     parts, constants = _flattened(Op.ADD, left, right)
@@ -90,6 +107,7 @@ def add(left: Tree, right: Tree) -> Tree:
     return parts[0] if len(parts) == 1 else Tree(Op.ADD, tuple(parts))
 
 
+@_remembered
 def multiply(left: Tree, right: Tree) -> Tree:
     """The product, with its constant first."""
     parts, constants = _flattened(Op.MUL, left, right)

@@ -13,6 +13,7 @@ from tilesat.solver.expr.evaluate import Evaluator
 from tilesat.solver.expr.expression import Expr, Value, term
 from tilesat.solver.expr.graph import Graph
 from tilesat.solver.expr.ops import Op
+from tilesat.solver.expr.point import PointValues
 from tilesat.solver.expr.text import render_in_words
 from tilesat.solver.expr.tree import Tree
 from tilesat.solver.model import COVERAGE, Model, Rule
@@ -29,13 +30,11 @@ class Evaluation:
     def __init__(self, model: Model, codes: Mapping[str, int], freq_mhz: int | None = None) -> None:
         self._model, self._freq_mhz = model, freq_mhz
         unread = dict.fromkeys(model.variables, 1)
-        self._graph = Graph(model.formulas | {name: term(code) for name, code in {**unread, **codes}.items()})
+        self._point = PointValues(model.formulas | {name: term(code) for name, code in {**unread, **codes}.items()})
 
     def value(self, value: Value) -> int | None:
         """None where it would divide by zero."""
-        tree = term(value)
-        node = self._graph.value(tree)
-        return node.value if self._graph.defined(tree) is self._graph.true else None
+        return self._point.of(term(value))
 
     def _values(self, named: Mapping[str, Value]) -> dict[str, int]:
         return {name: number for name, value in named.items() if (number := self.value(value)) is not None}

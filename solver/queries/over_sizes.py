@@ -22,6 +22,7 @@ from tilesat.solver.expr.expression import Expr, Value, all_of, term
 from tilesat.solver.expr.graph import Graph
 from tilesat.solver.expr.ops import DIVISIONS, Node, Op, topological
 from tilesat.solver.expr.parse import Part, Reader, parse_with
+from tilesat.solver.expr.point import PointValues
 from tilesat.solver.expr.tree import Tree, symbol
 from tilesat.solver.model import Model
 from tilesat.solver.program import Program
@@ -82,9 +83,8 @@ class TileRule:
 
     def at(self, sizes: Mapping[str, int]) -> dict[str, int | None]:
         """Each field's code, or None where its formula divides by zero."""
-        graph = Graph({**self.formulas, **{name: term(value) for name, value in sizes.items()}})
-        trees = {name: self.formulas[_LINE(name)] for name in self.fields}
-        return {name: graph.value(t).value if graph.defined(t) is graph.true else None for name, t in trees.items()}
+        point = PointValues({**self.formulas, **{name: term(value) for name, value in sizes.items()}})
+        return {name: point.of(self.formulas[_LINE(name)]) for name in self.fields}
 
 
 def legality_digest(model: Model, sizes: Collection[str]) -> list[object]:

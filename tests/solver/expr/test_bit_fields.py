@@ -29,6 +29,6 @@ def test_a_divided_sum_keeps_its_value(terms, constant, unit):
         values = [low + (corner >> place & 1) for place, (_, low) in enumerate(terms)]
         results = [graph.value(term(total // unit)), graph.value(term(total % unit))]
         for variable, value in zip(inputs, values, strict=True):
-            results = [graph.substituted(node, variable, value) for node in results]
+            results = [graph.substituted([node], {variable: graph.constant(value)})[0] for node in results]
         exact = sum(scale * value for value, (scale, _) in zip(values, terms, strict=True)) + constant
         assert tuple(node.value for node in results) == divmod(exact, unit)
