@@ -44,6 +44,7 @@ class Program:
         self._conditions = [term(rule.condition) for rule in rules]
         self._failing = [term(condition) for condition in failing]
         self._quantities = [term(quantity) for quantity in (*model.quantities(), *objectives)]
+        self.hints: Sequence[Point] = ()  # likely to be good. They change how fast a proof ends, not what it finds
         self._lower()
         for _ in range(_NARROWING_ROUNDS):
             if self.is_plainly_empty or not self._narrow():

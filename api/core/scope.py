@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 from tilesat.schemas.errors import LimitError
 from tilesat.schemas.terms import RuleKind
 from tilesat.solver.engines.best import Best, Clock, Engine, optimize
+from tilesat.solver.engines.neighbours import optimize_from_neighbours
 from tilesat.solver.expr.expression import Value
 from tilesat.solver.fields import Domain
 from tilesat.solver.model import Model, Rule
@@ -141,7 +142,7 @@ class Scope(NamedTuple):
 
         def solved(scope: Scope) -> Solved:
             program = scope.program(scope.model.objectives)
-            return Solved(scope, program, optimize(program, clock, top, engine))
+            return Solved(scope, program, optimize_from_neighbours(program, clock, top, engine))
 
         found = solved(self)
         if not self.can_widen:

@@ -8,7 +8,7 @@ every variable of each box. It cuts off the halves that are dropped, and splits 
 import bisect
 import functools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from tilesat.solver.engines.ranking import Ranking
 from tilesat.solver.expr.bounds import Enclosure
 from tilesat.solver.expr.intervals import EXACT_BELOW, widen
 from tilesat.solver.expr.ops import inputs_of
-from tilesat.solver.program import Point, Program
+from tilesat.solver.program import Program
 
 _FIRST_TRIALS, _MOST_TRIALS = 2**11, 2**13  # halves tried in one step
 _FEW_TRIALS = 2**9  # a step with no more than these takes hardly longer than an empty one
@@ -34,8 +34,11 @@ class _Domains:
     def __init__(self, domains: Sequence[Sequence[int]]) -> None:
         self._starts = np.array([values[0] for values in domains], float)[:, None]
         self._steps = np.array([values[:2][-1] - values[0] for values in domains], float)[:, None]
-        is_uneven = [len(values) > 2 and not isinstance(values, range) for values in domains]
-        self._uneven = {variable: np.array(domains[variable], float) for variable in np.flatnonzero(is_uneven)}
+        self._uneven = {
+            variable: np.array(values, float)
+            for variable, values in enumerate(domains)
+            if len(values) > 2 and not isinstance(values, range)
+        }
 
     def at(self, positions: np.ndarray) -> np.ndarray:
         """The values at these positions, whose last axis but one runs over the variables."""
@@ -46,13 +49,13 @@ class _Domains:
 
 
 class Search:
-    """A search that can be paused. It first tries the `hints`, each moved into the domains.
+    """A search that can be paused. It first tries the program's hints, each moved into the domains.
 
     A column of the stack's arrays is a box: each variable's first position, each one's last, and the box's *key*.
     The whole part of a key bounds the first objective, and its fraction rises with the bounds of the later ones.
     """
 
-    def __init__(self, program: Program, ranking: Ranking, hints: Iterable[Point] = ()) -> None:
+    def __init__(self, program: Program, ranking: Ranking) -> None:
         self._program, self._ranking = program, ranking
         domains = [domain.values for domain in program.domains.values()]
         self._size = len(domains)
@@ -67,7 +70,7 @@ class Search:
         ]
         least = program.objectives[0].low if program.objectives else 0
         boxes = [[*[0] * self._size, *last, least]]
-        for hint in hints:
+        for hint in program.hints:
             positions = [
                 min(bisect.bisect_left(values, value), most)
                 for values, value, most in zip(domains, hint, last, strict=True)
@@ -129,7 +132,7 @@ class Search:
             self._push(*(array.take(live, axis=-1) for array in (cut, middle, np.maximum(keys, key), splittable)))
 
     def _try_halves(self, first: np.ndarray, middle: np.ndarray, last: np.ndarray, is_open: np.ndarray) -> np.ndarray:
-        """The key by half, variable and box: infinite where the half is dropped. Each box's least corner is tried too."""
+        """The key by half, variable and box: infinite where the half is dropped. It also tries each least corner."""
         program = self._program
         low, below, above, high = self._values(np.array([first, middle, middle + is_open, last]))
         variable, box = np.nonzero(is_open)
@@ -137,7 +140,7 @@ class Search:
         lows, highs = (np.concatenate([end.take(both, axis=1), low], axis=1) for end in (low, high))
         highs[variable, np.arange(count)] = below[variable, box]
         lows[variable, np.arange(count, 2 * count)] = above[variable, box]
-        ends = zip(program.variables, lows, highs, is_open.any(axis=1).tolist(), strict=True)
+        ends = zip(program.variables, lows, highs, np.any(is_open, axis=1).ravel(), strict=True)
         results = self._enclosure({node: (least, most if varies else least) for node, least, most, varies in ends})
         ranks = np.empty((len(program.objectives) + self._size, lows.shape[1]))
         for row, (least, _) in enumerate(results[: len(program.objectives)]):
@@ -211,7 +214,7 @@ class Search:
         self._stack.append(boxes.take(np.lexsort([*boxes[:size][::-1], boxes[-1]]), axis=1))
 
     def _choices(self, keys: np.ndarray, key: np.ndarray, splittable: np.ndarray) -> np.ndarray:
-        """For each box, the variables by how much of the gap to the ranking their halves close; of equals, the first."""
+        """For each box, the variables by how much of the gap to the ranking their halves close. Equals keep order."""
         gap = np.abs(key) + 1
         if self._ranking.threshold and self._program.objectives:
             gap = np.minimum(np.maximum(self._key(list(map(float, self._ranking.threshold))) - key, 1e-9), gap)
