@@ -39,6 +39,11 @@ class Alternatives(Space):
                 instances.append((variant, self.instance.varied(variant)))
         return [(variant, Space(instance, self.rules)._narrowed_like(self)) for variant, instance in instances]
 
+    @property
+    def plain_scope(self) -> None:
+        """Each alternative has its own."""
+        return None
+
     def settled(self) -> NoReturn:
         """Refuses each question that needs one model."""
         choices = [" ".join(f"{name}={value}" for name, value in variant.items()) for variant, _ in self.alternatives]

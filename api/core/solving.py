@@ -1,5 +1,6 @@
 """The result of `solve`: the best tilings of one model, or why it has none."""
 
+from collections.abc import Sequence
 from typing import Any, get_args
 
 from tilesat.core.operator import DeadEnd
@@ -17,8 +18,7 @@ def search(space: SpaceBase, asked: Scope, top: int, clock: Clock, engine: Engin
     chosen: Any = resolve_name("engine", engine, get_args(Engine))
     scope, program, best, notes = asked.solve(top, clock, chosen)
     status = Status.of(best.proved, bool(best.points))
-    subject = space.subject()
-    subject["notes"] += [*notes, *_omitted_rules(asked.whole, space.rules), *listed_bounds(space.model, asked.fixed)]
+    subject = _subject(space, asked, notes)
     conflict: list[Rule] = []
     reasons: list[Violation] = []
     if status is Status.INFEASIBLE and explains:
@@ -38,6 +38,34 @@ def search(space: SpaceBase, asked: Scope, top: int, clock: Clock, engine: Engin
         reasons=reasons,
         seconds=clock.elapsed,
     )
+
+
+def solve_together(spaces: Sequence[SpaceBase], clock: Clock) -> list[SolveResult | None]:
+    """What `solve` gives for many spaces of one rule set, in far less time. None for one that must be solved alone."""
+    from tilesat.solver.engines.together import best_together
+
+    scopes = {number: scope for number, space in enumerate(spaces) if (scope := space.plain_scope)}
+    found = best_together([scope.model for scope in scopes.values()], spaces[0].rules, clock) if scopes else []
+    results: list[SolveResult | None] = [None] * len(spaces)
+    for (number, scope), codes in zip(scopes.items(), found, strict=True):
+        if codes is not None:
+            solution = spaces[number].evaluate(codes, scope.model).solution()
+            results[number] = SolveResult(
+                **_subject(spaces[number], scope, ()),
+                status=Status.OPTIMAL,
+                lower_bound=solution.cost and solution.cost.cycles,
+                solutions=[solution],
+                conflict=[],
+                reasons=[],
+                seconds=clock.elapsed / len(spaces),
+            )
+    return results
+
+
+def _subject(space: SpaceBase, asked: Scope, notes: Sequence[str]) -> dict[str, Any]:
+    subject = space.subject()
+    subject["notes"] += [*notes, *_omitted_rules(asked.whole, space.rules), *listed_bounds(space.model, asked.fixed)]
+    return subject
 
 
 def _omitted_rules(model: Model, rule_set: str) -> list[str]:

@@ -89,6 +89,11 @@ class SpaceBase(abc.ABC):
         space.narrowing = (*self.narrowing, rule)
         return space
 
+    @property
+    def plain_scope(self) -> Scope | None:
+        """The scope, if one search of one model is all that `solve` does."""
+        return self._own_scope() if self.is_judged_by_model and not self.narrowing else None
+
     def _own_scope(self) -> Scope:
         return Scope.of(self.settled()._searched, self.rules, self.narrowing, self._fixed)
 

@@ -8,7 +8,7 @@ every variable of each box. It cuts off the halves that are dropped, and splits 
 import bisect
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from tilesat.solver.program import Program
 
 _FIRST_TRIALS, _MOST_TRIALS = 2**11, 2**13  # halves tried in one step
 _FEW_TRIALS = 2**9  # a step with no more than these takes hardly longer than an empty one
+_LEAST_GAP = 1e-9
 _LEAST_GAIN = 0.05  # so that a split on which one half gains still beats one on which neither does
 
 # Once it has freed a block this large, glibc keeps smaller ones for reuse. Else each step's arrays get new pages from
@@ -64,20 +65,24 @@ class Search:
         sides = [-1] * len(program.objectives) + [1] * len(program.constraints)
         self._enclosure = Enclosure(roots, program.variables, sides)
         read = inputs_of(roots)
-        last = [
-            len(values) - 1 if ranking.top > 1 or variable.inputs & read else 0
-            for variable, values in zip(program.variables, domains, strict=True)
-        ]
+        self._is_read = [bool(variable.inputs & read) for variable in program.variables]
         least = program.objectives[0].low if program.objectives else 0
-        boxes = [[*[0] * self._size, *last, least]]
-        for hint in program.hints:
-            positions = [
-                min(bisect.bisect_left(values, value), most)
-                for values, value, most in zip(domains, hint, last, strict=True)
-            ]
-            boxes.append([*positions, *positions, least])
-        self._stack = [np.array(boxes, float).T]
+        boxes = [[*first, *last, least] for first, last in self._first_boxes(domains)]
+        self._stack = [np.array(boxes, float).T] if boxes else []
         self._trials = _FIRST_TRIALS
+
+    def _first_boxes(self, domains: Sequence[Sequence[int]]) -> Iterator[tuple[list[int], list[int]]]:
+        """The whole space, and a box of one point for each hint."""
+        is_searched = [is_read or self._ranking.top > 1 for is_read in self._is_read]
+        last = [len(values) - 1 if searched else 0 for values, searched in zip(domains, is_searched, strict=True)]
+        yield [0] * self._size, last
+        for hint in self._program.hints:
+            positions = list(map(min, map(bisect.bisect_left, domains, hint), last))
+            yield positions, positions
+
+    def _limits(self, points: np.ndarray) -> Sequence[Any]:
+        """The rank that these points must beat, in doubles that are no smaller. It is empty while any point will do."""
+        return list(map(rounded_up, self._ranking.threshold or ()))
 
     @property
     def bound(self) -> float:
@@ -110,10 +115,11 @@ class Search:
 
     def _promising(self, boxes: np.ndarray) -> np.ndarray:
         """The boxes that can still enter the ranking, by what was known of them when they were stacked."""
-        if not self._ranking.threshold:
+        limits = self._limits(boxes)
+        if not len(limits):
             return boxes
         least_rank = [np.floor(boxes[-1])] if self._program.objectives else self._values(boxes[: self._size])
-        return boxes.compress(self._can_enter(least_rank), axis=1)
+        return boxes.compress(can_enter(least_rank, limits), axis=1)
 
     def _step(self, boxes: np.ndarray) -> None:
         if not boxes.shape[1]:
@@ -150,7 +156,7 @@ class Search:
         may_hold = functools.reduce(np.logical_and, possible, np.ones(lows.shape[1], bool))
         self._offer(ranks[:, 2 * count :].compress(may_hold[2 * count :], axis=1))
         halves = ranks[:, : 2 * count]
-        kept = may_hold[: 2 * count] & self._can_enter(halves)
+        kept = may_hold[: 2 * count] & can_enter(halves, self._limits(lows[:, : 2 * count]))
         keys = np.full((2, *low.shape), -np.inf)
         keys[:, variable, box] = np.where(kept, self._key(halves), np.inf).reshape(2, count)
         return keys
@@ -159,8 +165,7 @@ class Search:
         """Hands the ranking those points that can enter it. The first mostly shuts the others out."""
         objectives = len(self._program.objectives)
         for is_first in (True, False):
-            if self._ranking.threshold:
-                ranks = ranks.compress(self._can_enter(ranks, or_equal=False), axis=1)
+            ranks = self._better(ranks)
             if not ranks.shape[1]:
                 return
             if is_first:
@@ -168,6 +173,11 @@ class Search:
                 self._ranking.offer_one(tuple(map(int, ranks[objectives:, 0])))
                 ranks = ranks[:, 1:]
         self._ranking.offer(list(ranks[objectives:].astype(np.int64)), ranks.shape[1])
+
+    def _better(self, ranks: np.ndarray) -> np.ndarray:
+        """Of some points' bounds, those that leave the point a chance."""
+        limits = self._limits(ranks[len(self._program.objectives) :])
+        return ranks.compress(can_enter(ranks, limits, or_equal=False), axis=1) if len(limits) else ranks
 
     def _key(self, rank: Any) -> Any:
         """The key of a rank, or of the bounds on one."""
@@ -177,22 +187,11 @@ class Search:
         fraction = 0.0
         for later in reversed(range(1, len(objectives))):
             node = objectives[later]
-            fraction = np.log(np.maximum(rank[later] - node.low, 0) + fraction + 1) / (
-                2 * math.log(node.high - node.low + 3)
-            )
+            excess = np.maximum(rank[later] - node.low, 0) + fraction
+            fraction = np.log(excess + 1) / (2 * math.log(node.high - node.low + 3))  # less than a half
         if objectives[0].magnitude >= EXACT_BELOW:  # there a fraction could be rounded up to a whole
             fraction = fraction * (np.abs(rank[0]) < EXACT_BELOW)
         return rank[0] + fraction
-
-    def _can_enter(self, least_rank: Sequence[Any] | np.ndarray, *, or_equal: bool = True) -> Any:
-        """Whether a point could still enter the ranking, given a bound on each of the first parts of its rank."""
-        less, equal = np.False_, np.True_
-        for least, exact in zip(least_rank, self._ranking.threshold or (), strict=False):
-            limit = float(exact) if abs(exact) < EXACT_BELOW else widen(float(exact), float(exact))[1]
-            less, equal = less | (equal & (least < limit)), equal & (least == limit)
-            if not equal.any():
-                break
-        return less | equal if or_equal else less
 
     def _push(self, boxes: np.ndarray, middle: np.ndarray, keys: np.ndarray, splittable: np.ndarray) -> None:
         """Splits each box that can be, and stacks the parts with the most promising on top.
@@ -200,7 +199,7 @@ class Search:
         While the next step would have little to do, the parts are split again, each on its next best variable.
         """
         size, parent = self._size, np.arange(boxes.shape[1])
-        for choice in self._choices(keys, boxes[-1], splittable):
+        for choice in self._choices(keys, boxes, splittable):
             variable = choice.take(parent)
             box = np.flatnonzero(splittable[variable, parent])
             variable, origin = variable.take(box), parent.take(box)
@@ -213,10 +212,26 @@ class Search:
                 break
         self._stack.append(boxes.take(np.lexsort([*boxes[:size][::-1], boxes[-1]]), axis=1))
 
-    def _choices(self, keys: np.ndarray, key: np.ndarray, splittable: np.ndarray) -> np.ndarray:
+    def _choices(self, keys: np.ndarray, boxes: np.ndarray, splittable: np.ndarray) -> np.ndarray:
         """For each box, the variables by how much of the gap to the ranking their halves close. Equals keep order."""
+        key, limits = boxes[-1], self._limits(boxes)
         gap = np.abs(key) + 1
-        if self._ranking.threshold and self._program.objectives:
-            gap = np.minimum(np.maximum(self._key(list(map(float, self._ranking.threshold))) - key, 1e-9), gap)
+        if len(limits) and self._program.objectives:
+            gap = np.minimum(np.maximum(self._key(limits) - key, _LEAST_GAP), gap)
         gains = np.minimum((keys - key) / gap, 1) + _LEAST_GAIN
         return np.argsort(np.where(splittable, -gains[0] * gains[1], 1), axis=0, kind="stable")
+
+
+def rounded_up(exact: int) -> float:
+    """A double that is no smaller."""
+    return float(exact) if abs(exact) < EXACT_BELOW else float(widen(float(exact), float(exact))[1])
+
+
+def can_enter(least_rank: Sequence[Any] | np.ndarray, limits: Sequence[Any], *, or_equal: bool = True) -> Any:
+    """Whether a point could beat a rank, given a bound on each of the first parts of its own."""
+    less, equal = np.False_, np.True_
+    for least, limit in zip(least_rank, limits, strict=False):
+        less, equal = less | (equal & (least < limit)), equal & (least == limit)
+        if not equal.any():
+            break
+    return less | equal if or_equal else less

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -49,13 +48,16 @@ class Ranking:
     def _admit(self, ranks: set[tuple[int, ...]]) -> None:
         self.ranks = sorted(ranks.union(self.ranks))[: self.top]
 
-    def offer(self, columns: Sequence[np.ndarray], count: int) -> int:
-        """Takes in `count` points, one array per variable, and returns how many meet the constraints."""
+    def ranks_of(self, columns: Sequence[np.ndarray], count: int) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Which of `count` points meet the constraints, and a column for each part of their ranks."""
         program = self._program
         values = self._evaluate(dict(zip(program.variables, columns, strict=True)))
         objectives, checks = values[: len(program.objectives)], values[len(program.objectives) :]
-        holds = all_hold(checks, count)
-        ranks: list[Any] = [np.broadcast_to(objective, count) for objective in objectives] + list(columns)
+        return all_hold(checks, count), [*(np.broadcast_to(objective, count) for objective in objectives), *columns]
+
+    def offer(self, columns: Sequence[np.ndarray], count: int) -> int:
+        """Takes in `count` points, one array per variable, and returns how many meet the constraints."""
+        holds, ranks = self.ranks_of(columns, count)
         kept = np.flatnonzero(holds)
         if ranks and self.threshold:
             kept = kept[ranks[0][kept] <= self.threshold[0]]

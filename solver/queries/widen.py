@@ -71,11 +71,14 @@ def any_tiling(model: Model, rules: Sequence[Rule], given: Mapping[str, int], cl
 
 
 def cheap_tiling(model: Model, rules: Sequence[Rule], given: Mapping[str, int], clock: Clock) -> Codes | None:
-    """As `any_tiling`, but cheap, and with the derived fields as their formulas give them, if that is quickly found."""
+    """As `any_tiling`, but cheap, and with at most one derived field off its formula, if that is quickly found."""
     if (codes := any_tiling(model, rules, given, clock)) is None:
         return None
-    program = Program(opened(model, model.variables), rules, model.objectives, given)
-    return next((program.codes(point) | dict(given) for point in probe(program, clock).points), codes)
+    for departing in [(), *((name,) for name in model.fields if name in model.free and name not in given)]:
+        program = Program(opened(model, [*model.variables, *departing]), rules, model.objectives, given)
+        for point in probe(program, clock).points:
+            return program.codes(point) | dict(given)
+    return codes
 
 
 def out_of_time(clock: Clock) -> LimitError:

@@ -1,8 +1,9 @@
 """Turns a table's row into a job, and a job into a result."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,16 +14,20 @@ from tilesat.core.operator import Operator
 from tilesat.core.request import Request
 from tilesat.core.roofline import roofline
 from tilesat.core.rows import RowReader
+from tilesat.core.solving import solve_together
 from tilesat.core.space import Space
 from tilesat.schemas.base import Schema, Size
 from tilesat.schemas.batch import BatchRow, Depends
 from tilesat.schemas.calibration import Calibration
 from tilesat.schemas.errors import InputError, LimitError
 from tilesat.schemas.names import fold
+from tilesat.schemas.results import SolveResult
 from tilesat.schemas.rows import REMARKS
 from tilesat.solver.digest import digest, model_digest
+from tilesat.solver.engines.best import Clock
 
 COLUMNS = ("op", "problem", "chip", "rules", "name", "count")
+BUNDLE, _LEAST_BUNDLE = 128, 16  # jobs
 
 
 class Heading(Schema):
@@ -50,6 +55,11 @@ class Job:
     request: Request
     depends: Depends
     subject: tuple[str, Mapping[str, Any]]
+    heading: Heading
+
+    @property
+    def seconds(self) -> float:
+        return self.depends.time_limit or math.inf
 
 
 class JobReader:
@@ -87,7 +97,7 @@ class JobReader:
         )
         required = {name: parsed.get(name) for name, field in op.problem.model_fields.items() if field.is_required()}
         sent = op.name if op is _built_in(op.name) else op  # a worker finds a built-in operator by its name
-        return Job(Request(sent, problem, chip, rules), depends, (op.name, required))
+        return Job(Request(sent, problem, chip, rules), depends, (op.name, required), Heading.of(cells))
 
     def _load_operator(self, named: str | None) -> Operator:
         choice = self.defaults.op
@@ -144,28 +154,64 @@ def solve_job(job: Job) -> BatchRow | None:
     """The job's result, or None if the model is still the one that the earlier result came from."""
     try:
         space = job.request.space()
-        settled = space.alternatives or [({}, space)]
-        model = digest([[variant, *_model_digests(own)] for variant, own in settled])
+        model = _digest(space)
         if model == job.depends.model:
             return None
-        seconds = job.depends.time_limit or math.inf
-        result = space.solve(job.depends.top, seconds)
-        verdicts = [
-            own.verify(found.tiling, time_limit=seconds, repair=False).legal
-            for found in result.solutions
-            for variant, own in settled
-            if variant == found.variant
-        ]
-        return BatchRow(
-            **dict(result),
-            verified=all(verdicts) if verdicts else None,
-            roofline=roofline(space.instance),
-            depends=job.depends.model_copy(update={"model": model}),
-        )
+        return _row(job, space, model, space.solve(job.depends.top, job.seconds))
     except (InputError, LimitError) as error:
         return failure(job, str(error))
     except Exception as error:  # a fault in one row's model must not end the others
         return failure(job, f"{type(error).__name__}: {error}")
+
+
+def bundles(jobs: Iterable[Job]) -> Iterator[list[Job]]:
+    """Lists of jobs that may gain from being solved together. Other jobs are left out."""
+    waiting: dict[tuple[str, str, str], list[Job]] = {}
+    for job in jobs:
+        if isinstance(job.request.op, str) and job.depends.top == 1:
+            kind = job.request.op, job.depends.chip, job.depends.rules
+            waiting.setdefault(kind, []).append(job)
+            if len(waiting[kind]) == BUNDLE:
+                yield waiting.pop(kind)
+    yield from (bundle for bundle in waiting.values() if len(bundle) >= _LEAST_BUNDLE)
+
+
+def solve_bundle(jobs: Sequence[Job]) -> dict[int, BatchRow | None]:
+    """What `solve_job` gives, by position, for those jobs that one short search settles."""
+    answers: dict[int, BatchRow | None] = {}
+    spaces = {}
+    for position, job in enumerate(jobs):
+        with contextlib.suppress(Exception):  # `solve_job` will meet it again, and report it
+            space = job.request.space()
+            if job.depends.model and job.depends.model == _digest(space):
+                answers[position] = None
+            else:
+                spaces[position] = space
+    results = solve_together(list(spaces.values()), Clock(jobs[0].seconds))
+    for (position, space), result in zip(spaces.items(), results, strict=True):
+        if result:
+            answers[position] = _row(jobs[position], space, _digest(space), result)
+    return answers
+
+
+def _row(job: Job, space: Space, model: str, result: SolveResult) -> BatchRow:
+    """The result, with each of its tilings verified."""
+    verdicts = [
+        own.verify(found.tiling, time_limit=job.seconds, repair=False).legal
+        for found in result.solutions
+        for variant, own in space.alternatives or [({}, space)]
+        if variant == found.variant
+    ]
+    return BatchRow(
+        **dict(result),
+        verified=all(verdicts) if verdicts else None,
+        roofline=roofline(space.instance),
+        depends=job.depends.model_copy(update={"model": model}),
+    )
+
+
+def _digest(space: Space) -> str:
+    return digest([[variant, *_model_digests(own)] for variant, own in space.alternatives or [({}, space)]])
 
 
 def _model_digests(space: Space) -> list[str]:

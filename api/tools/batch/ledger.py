@@ -19,7 +19,7 @@ _TABLES = """
 -- Each row of the input, in order. A bad row has a failure and no key.
 CREATE TABLE rows (stamp TEXT, key TEXT, failure TEXT);
 -- Each distinct problem, with the cells of its first row.
-CREATE TABLE jobs (key TEXT UNIQUE, cells TEXT);
+CREATE TABLE jobs (key TEXT UNIQUE, cells TEXT, is_done INTEGER DEFAULT 0);
 -- The result that now answers each key, or its failure. It stands for any time limit up to `time_limit`.
 CREATE TABLE results (key TEXT PRIMARY KEY, position INTEGER, model TEXT, time_limit REAL, failure TEXT);
 -- Every line of the results file, replaced ones too.
@@ -60,7 +60,9 @@ class Ledger:
     def add_row(self, stamp: Mapping[str, Any], key: str, cells: Mapping[str, Any]) -> None:
         """Enters a row of the input. Its `stamp` has what is its own: its number, name, count, notes and place."""
         self._database.execute("INSERT INTO rows VALUES (?, ?, NULL)", (json.dumps(stamp), key))
-        self._database.execute("INSERT OR IGNORE INTO jobs VALUES (?, ?)", (key, json.dumps(cells, default=_plain)))
+        self._database.execute(
+            "INSERT OR IGNORE INTO jobs (key, cells) VALUES (?, ?)", (key, json.dumps(cells, default=_plain))
+        )
 
     def add_bad_row(self, stamp: Mapping[str, Any], failure: BatchRow) -> None:
         """Enters a row of the input that is no problem."""
@@ -127,9 +129,16 @@ class Ledger:
         return (position for (position,) in self._database.execute(query))
 
     def jobs(self) -> Iterator[dict[str, Any]]:
-        """The cells of each distinct problem's first row. Those that have no result yet come first."""
-        query = "SELECT cells FROM jobs LEFT JOIN results USING (key) ORDER BY position IS NOT NULL, jobs.rowid"
+        """The first row's cells of each distinct problem that is not done. Those with no result yet come first."""
+        query = """
+            SELECT cells FROM jobs LEFT JOIN results USING (key) WHERE NOT is_done
+            ORDER BY position IS NOT NULL, jobs.rowid
+        """
         return (json.loads(cells) for (cells,) in self._database.execute(query))
+
+    def mark_done(self, key: str) -> None:
+        """Says that this run has dealt with a problem."""
+        self._database.execute("UPDATE jobs SET is_done = 1 WHERE key = ?", (key,))
 
     def rows(self) -> Iterator[tuple[dict[str, Any], int | BatchRow]]:
         """Each input row's stamp, and the position of its result or else its failure."""

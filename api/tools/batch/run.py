@@ -4,10 +4,11 @@ import contextlib
 import dataclasses
 import itertools
 import json
+import math
 import os
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +31,7 @@ from tilesat.schemas.names import fold
 from tilesat.schemas.notebook import MAX_ROWS, html_table
 from tilesat.solver import DEFAULT_SECONDS, progress
 from tilesat.tools.batch.export import check_export, export_layers, overview
-from tilesat.tools.batch.jobs import COLUMNS, Heading, Job, JobReader, failure, solve_job
+from tilesat.tools.batch.jobs import BUNDLE, COLUMNS, Heading, Job, JobReader, bundles, failure, solve_bundle, solve_job
 from tilesat.tools.batch.ledger import Ledger
 from tilesat.tools.batch.sources import NetworkOptions, open_source
 
@@ -250,18 +251,15 @@ def _solve(
     old_results = ledger.result_count()
     count = ledger.job_count()
     reused = failed = 0
-    headings: dict[str, Heading] = {}  # of the jobs under way
 
     def jobs() -> Iterator[Job]:
-        for cells in ledger.jobs():
-            job = reader.job(cells)
-            headings[job.depends.key] = Heading.of(cells)
+        for job in map(reader.job, ledger.jobs()):
             known = job.depends.model_copy(update={"model": ledger.known_model(job.depends)})
             yield dataclasses.replace(job, depends=known)
 
-    with contextlib.closing(run_jobs(solve_job, jobs(), count, workers, scheduler)) as results:
+    with contextlib.closing(_results(jobs, count, workers, scheduler)) as results:
         for done, (job, result) in enumerate(results, 1):
-            heading = headings.pop(job.depends.key)
+            ledger.mark_done(job.depends.key)
             if result is None:
                 reused += 1
             elif isinstance(result, Crash) or result.error:
@@ -270,12 +268,33 @@ def _solve(
                 failed += 1
                 cause = row.error
             else:
-                position = journal.add(result.model_copy(update=dict(heading)))
+                position = journal.add(result.model_copy(update=dict(job.heading)))
                 ledger.add_result(job.depends.key, position, result)
             progress.report("solving", done, count)
     if failed == count:  # such as for a misspelt rule set, which must not cost the old results
         raise InputError(f"no problem could be solved: {cause}")
     return {"solved": count - reused - failed, "reused": reused, "dropped": old_results - reused}
+
+
+def _results(
+    jobs: Callable[[], Iterator[Job]], count: int, workers: int | None, scheduler: str | None
+) -> Generator[tuple[Job, BatchRow | Crash | None], None, None]:
+    """Each of `count` jobs with its result: first those that are solved in bundles, and then the others one by one.
+
+    `jobs()` gives the jobs whose result has not been taken yet.
+    """
+    left = count
+    bundled = bundles(jobs())
+    if first := next(bundled, None):
+        tasks = itertools.chain([first], bundled)
+        with contextlib.closing(
+            run_jobs(solve_bundle, tasks, math.ceil(count / BUNDLE), workers, scheduler)
+        ) as results:
+            for bundle, answers in results:
+                for position, answer in () if isinstance(answers, Crash) else answers.items():
+                    left -= 1
+                    yield bundle[position], answer
+    yield from run_jobs(solve_job, jobs(), left, workers, scheduler)
 
 
 def _put_in_order(ledger: Ledger, journal: Journal, output: StrPath, first_notes: list[str]) -> dict[str, Any]:

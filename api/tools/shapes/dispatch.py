@@ -30,6 +30,7 @@ from tilesat.tools.shapes.survey import InfeasibleError, Survey
 MAX_ENTRIES = 1024
 DEFAULT_SAMPLES = 256
 _SEEDS = 24  # shapes that are solved first, to have some candidates
+_HALVED_AT_ONCE = 16
 _RANDOM_SHARE = 32  # an entry is tested at one random shape for this many samples
 
 
@@ -130,7 +131,7 @@ def _cover(survey: Survey, samples: int) -> list[Entry]:
     whole = survey.shapes.box
     is_small = volume(whole) <= samples
     seeds = ascending(whole) if is_small else sorted(itertools.islice(spread(whole), _SEEDS))
-    for done, shape in enumerate(seeds):
+    for done, shape in enumerate(survey.ahead(seeds)):
         progress.report("solving", done, volume(whole) if is_small else _SEEDS)
         survey.optimum(shape)
     entries: list[Entry] = []
@@ -211,7 +212,7 @@ def _tested(survey: Survey, box: Box, samples: int) -> Entry | None:
     candidate = min(gaps, key=lambda candidate: (max(gaps[candidate]), sum(gaps[candidate])))
     tiling = survey.tilings[candidate]
     drawn = itertools.islice(spread(box), len(corners(box)) + samples // _RANDOM_SHARE)
-    for shape in itertools.chain(drawn, itertools.islice(_doubtful(survey, box, candidate), samples)):
+    for shape in itertools.chain(survey.ahead(drawn), itertools.islice(_doubtful(survey, box, candidate), samples)):
         survey.optimum(shape)
         if not survey.serves(shape, candidate):
             return None
@@ -255,9 +256,9 @@ def _doubtful(survey: Survey, box: Box, candidate: int) -> Iterator[Shape]:
                 heapq.heappush(waiting, (-most / max(least, 1), lowest(half), half))
         if not waiting:
             return
-        _, _, parent = heapq.heappop(waiting)
-        halves = _halved(parent)
-        yield lowest(halves[1])
+        parents = [heapq.heappop(waiting)[-1] for _ in range(min(len(waiting), _HALVED_AT_ONCE))]
+        halves = [half for parent in parents for half in _halved(parent)]
+        yield from survey.ahead(map(lowest, halves[1::2]))
 
 
 def _halved(box: Box) -> list[Box]:

@@ -79,7 +79,8 @@ def status_of(failure: Failure | None, is_whole: bool) -> ProofStatus:
 
 def notes_on_left_out(space: Space, rule: TileRule, author: str = "rule") -> list[str]:
     """Tells the user what became of the fields that the rule does not set."""
-    left_out = [name for name in space.model.variables if name in space.fields and name not in rule.fields]
+    settable = {*space.model.variables, *space.model.free}
+    left_out = [name for name in space.fields if name in settable and name not in rule.fields]
     with_default = [name for name in left_out if name in space.model.assumed]
     free = [name for name in left_out if name not in space.model.assumed]
     notes = []

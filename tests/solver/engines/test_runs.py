@@ -21,7 +21,7 @@ conditions = st.builds(str.format, st.sampled_from(CONDITIONS), st.integers(0, 9
 
 
 @settings(max_examples=80)
-@given(st.lists(conditions, max_size=3), st.permutations("abx"), st.integers(1, 4), st.sampled_from([64, 2**21]))
+@given(st.lists(conditions, max_size=3), st.permutations("abx"), st.integers(1, 4), st.sampled_from([256, 2**21]))
 def test_grouped_values_give_the_rows_of_nested_loops(texts, order, step, cells):
     values = {"a": range(1, 5), "b": [1, 2, 7], "x": range(-20, 400, step)}
     model = tilesat.Model()
