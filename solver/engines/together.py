@@ -18,7 +18,7 @@ from tilesat.solver.model import Model
 from tilesat.solver.template import Template, outline
 
 LEAST_TOGETHER = 4
-_STEPS, _STEPS_PER_PROBLEM = 40, 4  # a problem that needs more gains nothing from the others
+_MOST_BOXES = 2**13  # a problem that has more fills its steps alone, and gains nothing from the others
 _NO_LIMIT = 1e200
 
 
@@ -46,8 +46,7 @@ def _proved(template: Template, clock: Clock) -> Iterator[tuple[int, dict[str, i
     if program.is_plainly_empty:
         return
     search = _JointSearch(template)
-    steps = iter(range(_STEPS + _STEPS_PER_PROBLEM * len(template.spans), 0, -1))
-    search.run(lambda: not next(steps, 0) or clock.left <= 0)
+    search.run(lambda: clock.left <= 0)
     for member in sorted(search.best.keys() - search.unfinished()):
         yield member, program.codes(search.best[member][len(program.objectives) :])
 
@@ -60,11 +59,19 @@ class _JointSearch(Search):
         self._spans = template.spans
         self.best: dict[int, tuple[int, ...]] = {}
         self._thresholds = np.full((len(program.objectives) + len(program.variables), len(self._spans)), _NO_LIMIT)
+        self._boxes_tried = np.zeros(len(self._spans), np.intp)
         super().__init__(program, Ranking(program, 1))
 
     def unfinished(self) -> set[int]:
-        """The problems that still have boxes."""
-        return {int(member) for boxes in self._stack for member in np.unique(boxes[0])}
+        """The problems that still have boxes, or were given up for having too many."""
+        given_up = np.flatnonzero(self._boxes_tried > _MOST_BOXES).tolist()
+        return {*given_up, *(int(member) for boxes in self._stack for member in np.unique(boxes[0]))}
+
+    def _promising(self, boxes: np.ndarray) -> np.ndarray:
+        boxes = super()._promising(boxes)
+        members = boxes[0].astype(np.intp)
+        self._boxes_tried += np.bincount(members, minlength=len(self._spans))
+        return boxes.compress(self._boxes_tried.take(members) <= _MOST_BOXES, axis=1)
 
     def _first_boxes(self, domains: Sequence[Sequence[int]]) -> Iterator[tuple[list[int], list[int]]]:
         for spans in self._spans:

@@ -83,8 +83,7 @@ def test_an_operators_results_are_those_of_solve(op, shared):
 
 
 def test_a_search_that_is_cut_short_claims_nothing_for_the_problems_that_it_left(monkeypatch):
-    monkeypatch.setattr(together, "_STEPS", 5)
-    monkeypatch.setattr(together, "_STEPS_PER_PROBLEM", 0)
+    monkeypatch.setattr(together, "_MOST_BOXES", 3)
     spaces = [tilesat.space("matmul", m=1000 + 16 * i, n=4096, k=4096) for i in range(6)]
     assert solve_together(spaces, Clock()) == [None] * 6
 
