@@ -15,12 +15,12 @@ from tilesat.solver.engines.cpsat_solver import RunawayError, TooLargeError, cp_
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from tests.solver.random_models import aimed_model
 
-SETTINGS = {"presolve": True, "ours": False}
+SETTINGS = {"presolve": {"presolve": True}, "ours": {}, "search only": {"search_only": True}}
 SECONDS, BAND = 0.3, 8
 
 
-def outcome(lowering, least, presolve):
-    solver = new_solver(SECONDS, presolve=presolve)
+def outcome(lowering, least, settings):
+    solver = new_solver(SECONDS, **settings)
     try:
         status = run(solver, lowering.model)
     except (RunawayError, TooLargeError):
@@ -45,13 +45,14 @@ def main(models):
             continue
         lowering.model.minimize(lowering.objectives[0])
         bits, least = int(lowering.magnitude).bit_length(), min((cost for cost, _ in case.ranked()), default=None)
-        for name, presolve in SETTINGS.items():
-            found = outcome(lowering, least, presolve)
+        for name, settings in SETTINGS.items():
+            found = outcome(lowering, least, settings)
             bands[bits // BAND * BAND][f"{name} {found}"] += 1
             if found == "wrong":
                 print(f"seed {seed}: {name} is wrong at {bits} bits", flush=True)
     for bits, counts in sorted(bands.items()):
         print(f"{bits}-{bits + BAND - 1} bits:", dict(sorted(counts.items())))
+    print("in all:", dict(sorted(sum(bands.values(), collections.Counter()).items())))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ conflicts, which wins where rules are tightly coupled. Each starts from the best
 """
 
 import contextlib
+import functools
 import math
 import time
 from dataclasses import dataclass
@@ -70,18 +71,20 @@ def _run_cpsat(program: Program, ranking: Ranking, clock: Clock, any_point: bool
     search = None
     with contextlib.suppress(TooLargeError):
         search = CpSatSearch(program, ranking)
-    if search is None or not search.can_prove:  # a known cost rules out the expensive points, whose values are largest
+    if search is None or not search.can_prove:  # a low cost rules out the expensive points, whose values are largest
         pause = time.thread_time() + _FIRST_TURN * _CPSAT_SHARE
-        Search(program, ranking).run(lambda: bool(ranking.threshold) or clock.left <= 0 or time.thread_time() > pause)
+        Search(program, ranking).run(lambda: _is_over(ranking, clock, any_point) or time.thread_time() > pause)
         search = CpSatSearch(program, ranking)
     proved = search.run(clock.left if search.can_prove else min(clock.left, _FIRST_TURN) * _CPSAT_SHARE)
     return (proved, search.bound) if search.can_prove else _take_turns(program, ranking, clock, False, any_point)
 
 
-def _take_turns(program: Program, ranking: Ranking, clock: Clock, shares: bool, any_point: bool) -> tuple[bool, float]:
-    def is_over() -> bool:
-        return clock.left <= 0 or (any_point and bool(ranking.ranks))
+def _is_over(ranking: Ranking, clock: Clock, any_point: bool) -> bool:
+    return clock.left <= 0 or (any_point and bool(ranking.ranks))
 
+
+def _take_turns(program: Program, ranking: Ranking, clock: Clock, shares: bool, any_point: bool) -> tuple[bool, float]:
+    is_over = functools.partial(_is_over, ranking, clock, any_point)
     search, turn = Search(program, ranking), _FIRST_TURN
     partner = None
     while True:

@@ -17,8 +17,9 @@ from tilesat.solver.engines.cpsat_solver import POLL_SECONDS, RunawayError, TooL
 from tilesat.solver.engines.ranking import Ranking
 from tilesat.solver.program import Point, Program
 
-_MAX_TIE_BREAK = 2**30
+_MAX_TIE_BREAK = 2**48
 _SCOUT_SHARE = 0.5  # of the time that is left
+_SCOUT_CONFLICTS = 500  # where the proving run finds points as quickly
 _FOUND, _ENDED = (cp_model.OPTIMAL, cp_model.FEASIBLE), (cp_model.OPTIMAL, cp_model.INFEASIBLE)
 
 
@@ -34,7 +35,9 @@ class CpSatSearch:
         self._lowering = Lowering(
             program, cutoff=ranking.threshold[0] if ranking.threshold and program.objectives else None
         )
-        self._stages = [*self._lowering.objectives, *self._tie_breaks()]
+        objectives, positions = self._lowering.objectives, self._lowering.positions
+        self._cost = objectives[0] if objectives else None
+        self._keys = [key for key in (*objectives, *positions) if not isinstance(key, int)]
         self._proved = 0
         self._scouts = True
         self.can_prove = self._lowering.magnitude <= cpsat_solver.MAX_PROVED_VALUE
@@ -60,25 +63,34 @@ class CpSatSearch:
     def _scout(self, seconds: float) -> None:
         if not self._scouts:
             return
+        solver = new_solver(seconds, presolve=True, search_only=self._lowering.search_only)
+        if self.can_prove and self._lowering.search_only:
+            solver.parameters.max_number_of_conflicts = _SCOUT_CONFLICTS
         try:
-            self._minimize(self._next_model(), self._stages[0], new_solver(seconds, presolve=True))
+            self._minimize(self._next_model(), self._next_objective(self._keys)[0], solver)
         except (RunawayError, TooLargeError):  # presolve can overflow a model that is valid without it
             self._scouts = False
 
     def _prove_next(self, deadline: float) -> Any:
-        model, ranking = self._next_model(), self._ranking
-        for index, objective in enumerate(self._stages):
-            solver = new_solver(deadline - time.monotonic())
+        """Minimises the keys of a rank in order, and fixes each at its least value."""
+        model, ranking, keys = self._next_model(), self._ranking, self._keys
+        while True:
+            objective, count = self._next_objective(keys)
+            solver = new_solver(deadline - time.monotonic(), search_only=self._lowering.search_only)
             status = self._minimize(model, objective, solver)
             if status is None or (status == cp_model.INFEASIBLE and len(ranking.ranks) > self._proved):
                 return self._give_up()
-            is_first_objective = index == self._proved == 0 and self._lowering.objectives
-            if status in _FOUND and is_first_objective and abs(solver.best_objective_bound) < 2**53:
+            is_least_cost = objective is self._cost and not self._proved
+            if status in _FOUND and is_least_cost and abs(solver.best_objective_bound) < 2**53:
                 self.bound = max(self.bound, solver.best_objective_bound)
             if status != cp_model.OPTIMAL:
                 return status
-            model.add(objective == solver.value(objective))
-        return cp_model.OPTIMAL if self._point(solver) == ranking.points[self._proved] else self._give_up()
+            if count == len(keys):
+                return status if self._point(solver) == ranking.points[self._proved] else self._give_up()
+            for key in keys[:count]:
+                model.add(key == solver.value(key))
+            following, *rest = keys[count:]  # its least value is no more than at this point, so it needs fewer digits
+            keys = [_at_most(model, following, solver.value(following)), *rest]
 
     def _give_up(self) -> Any:
         """After CP-SAT has run away, or has said what a checked point contradicts."""
@@ -107,16 +119,25 @@ class CpSatSearch:
     def _point(self, solver: cp_model.CpSolver) -> Point:
         return tuple(solver.value(variable) for variable in self._lowering.variables)
 
-    def _tie_breaks(self) -> list[Any]:
-        """Objectives that order the variables as digits, a few to each."""
-        objectives: list[Any] = [0]
-        size = 1
-        for position, domain in zip(self._lowering.positions, self._program.domains.values(), strict=True):
-            if size > 1 and size * len(domain) > _MAX_TIE_BREAK:
-                objectives, size = [*objectives, 0], 1
-            objectives[-1] = objectives[-1] * len(domain) + position
-            size *= len(domain)
-        return objectives
+    def _next_objective(self, keys: list[Any]) -> tuple[Any, int]:
+        """The first few keys as the digits of one objective, and their number. Each objective costs a whole search."""
+        if keys and keys[0] is self._cost:
+            return keys[0], 1
+        objective, size = 0, 1
+        for count, key in enumerate(keys):
+            ends = [0, *key.proto.domain]  # with 0, `size` bounds the objective's values as well as their spread
+            base = max(ends) - min(ends) + 1
+            if count and size * base > _MAX_TIE_BREAK:
+                return objective, count
+            objective, size = objective * base + key, size * base
+        return objective, len(keys)
+
+
+def _at_most(model: cp_model.CpModel, variable: Any, most: int) -> Any:
+    """A copy of the variable that is declared with this upper bound."""
+    copy = model.new_int_var(min(variable.proto.domain), most, "")
+    model.add(copy == variable)
+    return copy
 
 
 class _Collector(cp_model.CpSolverSolutionCallback):

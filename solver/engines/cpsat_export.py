@@ -30,6 +30,7 @@ class CpSatModel(cp_model.CpModel):
     objectives: list[Any]
     can_prove: bool
     _described: Mapping[str, Field]
+    _search_only = False
 
     def code(self, field: str, value: Any) -> int:
         """The integer that stands for a field's value, such as a word, in constraints."""
@@ -39,10 +40,9 @@ class CpSatModel(cp_model.CpModel):
         """The tiling that a solver has found, or that a callback is given, with words and booleans decoded."""
         return {name: self._described[name].decode(solver.value(variable)) for name, variable in self.fields.items()}
 
-    @staticmethod
-    def safe_solver(time_limit: float = math.inf) -> cp_model.CpSolver:
+    def safe_solver(self, time_limit: float = math.inf) -> cp_model.CpSolver:
         """A solver in the settings of tilesat's own proofs. With the default ones, large products get false proofs."""
-        solver = new_solver(time_limit)
+        solver = new_solver(time_limit, search_only=self._search_only)
         solver.parameters.catch_sigint_signal = True  # the caller's own thread solves, and only this can stop it
         return solver
 
@@ -66,6 +66,7 @@ def export(model: Model, program: Program) -> CpSatModel:
         exported.fields[name] = exported.new_int_var(int(node.low), int(node.high), name)
         exported.add(exported.fields[name] == value)
     exported.objectives = lowering.objectives
+    exported._search_only = lowering.search_only
     exported.can_prove = lowering.magnitude <= MAX_PROVED_VALUE
     if exported.objectives:
         exported.minimize(exported.objectives[0])

@@ -22,12 +22,15 @@ class Lowering:
     """`model` holds the constraints. `variables`, `positions` (in each domain) and `objectives` are its parts.
 
     No value in the model passes `magnitude`. With a `cutoff`, points that cost more may be left out.
+    `search_only` is the setting of `new_solver` that suits the model.
     """
 
     def __init__(self, program: Program, model: cp_model.CpModel | None = None, cutoff: int | None = None) -> None:
         self._bounds = tight_bounds(program, MAX_PROVED_VALUE, cutoff)
         self.model = cp_model.CpModel() if model is None else model
         self.magnitude = max((variable.magnitude for variable in program.variables), default=0)
+        # A linear relaxation bounds a product so loosely that solving it only slows the search, often tenfold.
+        self.search_only = any(map(_multiplies_variables, topological(program.objectives[:1])))
         self._graph = program.graph
         self._domains = dict(zip(program.variables, program.domains.values(), strict=True))
         self._by_inputs = {variable.inputs: variable for variable in program.variables}
@@ -82,12 +85,17 @@ class Lowering:
             (table,) = Evaluator([node], [variable])({variable: self._domains[variable].array})
             return self._element(variable, table)
         rewritten = how.rewrite(self._graph, node) if how.rewrite else None
-        if rewritten is not None:
-            return self.lower(rewritten)
-        assert how.constraint, f"{node.op} has neither a constraint nor a rewrite"
         target = self._new(node)
+        if rewritten is not None:  # its bounds may be wider, and a divisor's must leave out 0
+            self.model.add(target == self.lower(rewritten))
+            return target
+        assert how.constraint, f"{node.op} has neither a constraint nor a rewrite"
         args = [self._lowered[arg] for arg in node.args]
         if node.table is not None:
             args.append(node.table)
         how.constraint(self.model, target, *args)
         return target
+
+
+def _multiplies_variables(node: Node) -> bool:
+    return node.op is Op.MUL and all(arg.inputs for arg in node.args)

@@ -32,14 +32,23 @@ class RunawayError(LimitError):
         super().__init__("CP-SAT needs too much memory for this model; use another engine")
 
 
-def new_solver(seconds: float = math.inf, *, presolve: bool = False) -> cp_model.CpSolver:
-    """With `presolve` it finds good points sooner, but its "optimal", "infeasible" and bounds can be false."""
+def new_solver(seconds: float = math.inf, *, presolve: bool = False, search_only: bool = False) -> cp_model.CpSolver:
+    """With `presolve` it finds good points sooner, but its "optimal", "infeasible" and bounds can be false.
+
+    `search_only` leaves out the linear relaxation, and the work on clauses before and during the search.
+    """
     solver = cp_model.CpSolver()
     solver.parameters.cp_model_presolve = presolve
     solver.parameters.absolute_gap_limit = 0  # the gap is taken in doubles, in which large costs look equal
     solver.parameters.num_workers = 1  # more would not repeat, and would lose rows of an enumeration
     solver.parameters.catch_sigint_signal = False  # CP-SAT's handler swallows Ctrl-C and then breaks Python's
+    solver.parameters.new_linear_propagation = False  # it can loop past every limit and stop, until memory runs out
     solver.parameters.max_time_in_seconds = max(seconds, 0)
+    if search_only:
+        solver.parameters.linearization_level = 0
+        solver.parameters.cp_model_probing_level = 0
+        solver.parameters.symmetry_level = 0
+        solver.parameters.use_sat_inprocessing = False
     return solver
 
 

@@ -1,5 +1,8 @@
 """Inputs on which CP-SAT is wrong in its default settings, and what happens when it errs or lacks memory."""
 
+import itertools
+import math
+import random
 import subprocess
 import sys
 
@@ -132,6 +135,53 @@ def test_a_search_that_runs_away_in_memory_is_left_to_branch_and_bound(monkeypat
     assert best(product(4).solve(engine="cp-sat")) == ("optimal", 257, (16, 1))
 
 
+@pytest.fixture
+def cp_sat_alone(monkeypatch):
+    monkeypatch.setattr("tilesat.solver.engines.best._take_turns", lambda *_: pytest.fail("CP-SAT gave no proof"))
+
+
+def test_a_gcd_may_be_a_divisor(cp_sat_alone):
+    model = tilesat.Model()
+    x, y = model.choose("x", range(1, 30)), model.choose("y", range(2, 30))
+    model.require("r", x * y // tilesat.gcd(x, y) == 72)
+    model.minimize(3 * x + y)
+    cost, *point = min((3 * x + y, x, y) for x in range(1, 30) for y in range(2, 30) if math.lcm(x, y) == 72)
+    assert best(tilesat.space(model).solve(engine="cp-sat")) == ("optimal", cost, tuple(point))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_ties_are_broken_in_order_whatever_their_signs_and_sizes(seed, cp_sat_alone):
+    rng = random.Random(seed)
+    scales = [rng.choice([0, 1, -1]) * 2 ** rng.choice([0, 0, 10, 22, 46]) for _ in range(3)]
+    shifts = [rng.choice([0, 5, -(2**20), 2**40]) for _ in scales]
+    has_product = seed % 2
+
+    def objectives(x, y, z):
+        keys = [(x + z) % 3, (x + 2 * y) % 4, y - z]
+        cost = (x * y if has_product else x + y) % 2
+        return cost, *(key * scale + shift for key, scale, shift in zip(keys, scales, shifts, strict=True))
+
+    model, values = tilesat.Model(), range(-2, 4)
+    cost, *ties = objectives(*(model.choose(name, values) for name in "xyz"))
+    model.minimize(cost, ties=ties)
+    ranked = sorted(itertools.product(values, repeat=3), key=lambda point: (objectives(*point), point))
+    assert best(tilesat.space(model).solve(3, engine="cp-sat")) == ("optimal", 0, *ranked[:3])
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_values_that_only_expensive_tilings_reach_do_not_stop_a_proof(seed, cp_sat_alone):
+    total = random.Random(seed).randrange(2**29, 2**30)
+
+    def cost(x, y):
+        return (total // x**4 + 1) * (total // y**4 + 1) * (total // (x * y) ** 2 + 1) + 1000 * x * y
+
+    model, values = tilesat.Model(), range(1, 101)
+    model.minimize(cost(model.choose("x", values), model.choose("y", values)))
+    least, *point = min((cost(x, y), x, y) for x in values for y in values)
+    assert cost(1, 1) > 2**80
+    assert best(tilesat.space(model).solve(engine="cp-sat")) == ("optimal", least, tuple(point))
+
+
 def under_memory_limit(code):
     """Runs Python with the memory that it holds after `limit(spare)`, and that many bytes more."""
     start = """
@@ -159,6 +209,25 @@ print(sum(map(len, tilesat.space(model).batches(engine="cp-sat"))))
     points = [(x, y) for x in range(-8, 40, 4) for y in (-(2**49) - 2, -(2**49), -(2**49) + 2, -2) if x]
     legal = [(x, y) for x, y in points if min(1, y * x) <= -(-y // x) // x]
     assert int(done.stdout) == sum(x != (-y if 32 + x <= -(2**62) // y else -(-x // y)) for x, y in legal)
+
+
+@only_linux
+def test_products_that_cancel_do_not_make_cp_sat_run_away():
+    done = under_memory_limit("""
+import tilesat.solver.engines.cpsat
+from tilesat import align_up, next_pow2
+limit(2**31)
+model = tilesat.Model()
+x, y = model.choose("x", [-3, 2**26 - 2, 2**26 - 1, 2**26]), model.choose("y", range(1, 4))
+model.require("r", align_up(y * 2**26 - 8, x - 2) != y * -4097)
+large = (x + 8) * (y * (1 - 2**26))
+model.minimize(large - large + next_pow2(y) * x)
+space = tilesat.space(model)
+exported = space.cp_model()
+solver = exported.safe_solver(time_limit=30)
+print(solver.status_name(solver.solve(exported)), exported.tiling(solver))
+""")
+    assert done.stdout == "OPTIMAL {'x': -3, 'y': 3}\n"
 
 
 @only_linux
