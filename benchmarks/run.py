@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 NAMES = "operators tables listing outside_spaces matmul akg conv3d kernels keys cutlass_accuracy cutlass_picks cost"
-NAMES += " cost_synthetic tune tune_synthetic batch dispatch"
+NAMES += " cost_synthetic tune tune_synthetic batch dispatch engines"
 
 
 def main():
