@@ -216,9 +216,11 @@ class Search:
         """For each box, the variables by how much of the gap to the ranking their halves close. Equals keep order."""
         key, limits = boxes[-1], self._limits(boxes)
         gap = np.abs(key) + 1
+        rises = np.floor(keys) - np.floor(key)
         if len(limits) and self._program.objectives:
             gap = np.minimum(np.maximum(self._key(limits) - key, _LEAST_GAP), gap)
-        gains = np.minimum((keys - key) / gap, 1) + _LEAST_GAIN
+            rises = np.where(key >= limits[0], keys - key, rises)  # later objectives matter only in a tie
+        gains = np.minimum(rises / gap, 1) + _LEAST_GAIN
         return np.argsort(np.where(splittable, -gains[0] * gains[1], 1), axis=0, kind="stable")
 
 
