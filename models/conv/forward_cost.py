@@ -26,20 +26,19 @@ def minimize_cycles(model: Model, p: ForwardProblem, chip: Chip) -> None:
     """Sets the cost: all products of the busiest core, the last store and the launch."""
     t, costs = model.symbols, Costs(model, chip)
     _count_loops(model)
+    _count_work(model, chip)
     depth = model.define("k_fractals", t.K // p.c0)
-    instructions = model.define("instructions", t.products * t.m_tiles * t.n_tiles * ceil_div(t.K, t.kL0))
-    fractals = t.planes * t.m_fractals * (t.block_n // FRACTAL) * depth
-    cube = costs.multiply(fractals, instructions, multiplied_type(model, p))
+    instructions = model.define("instructions", t.c_tiles * ceil_div(t.K, t.kL0))
+    cube = costs.multiply(t.written // FRACTAL**2 * depth, instructions, multiplied_type(model, p))
 
-    filter_bytes = model.define("filter_bytes", t.products * t.block_n * depth * BLOCK_BYTES)
-    fed_a = t.n_tiles * t.planes * t.m_fractals * FRACTAL * depth * BLOCK_BYTES
-    feed = costs.feed(fed_a, select(t.bl1BypassFlag == 1, 0, t.m_tiles * filter_bytes), instructions)
+    model.define("filter_bytes", t.products * t.block_n * depth * BLOCK_BYTES)
+    fed_a, fed_b = t.fed_pixels * depth * BLOCK_BYTES, t.fed_channels * depth * BLOCK_BYTES
+    feed = costs.feed(fed_a, select(t.bl1BypassFlag == 1, 0, fed_b), instructions)
     compute = in_step(feed, cube, is_double_buffered=(t.dA0 == 2) & (t.dB0 == 2))
 
     load_a, load_b = _load_image(costs, p), _load_filter(costs)
     result_bits, percent = _result_bytes(p) * 8, costs.write_percent(None)
-    written = t.planes * t.m_fractals * FRACTAL * t.block_n
-    store = costs.store(written * result_bits, percent, is_double_buffered=t.dC0 == 2)
+    store = costs.store(t.written * result_bits, percent, is_double_buffered=t.dC0 == 2)
     last_m = minimum(t.innerBatch, t.block_batch) * minimum(t.hoL0, t.block_rows) * minimum(t.mL0, t.block_m)
     last = costs.store(last_m * minimum(t.nL0, t.block_n) * result_bits, percent, is_double_buffered=True)
 
@@ -70,6 +69,26 @@ def _count_loops(model: Model) -> None:
     model.define("m_buffers", ceil_div(t.block_m, t.mAL1))
     model.define("image_buffers", t.row_buffers * t.m_buffers)
     model.define("filter_buffers", ceil_div(t.block_n, select(t.bl1BypassFlag == 1, t.nL0, maximum(t.nBL1, 1))))
+
+
+def _count_work(model: Model, chip: Chip) -> None:
+    """What the busiest core writes, and what it moves into L0 along all of K."""
+    t = model.symbols
+    share = model.define("share", even_share(model, chip))
+    pixels, tile_pixels = t.planes * t.m_fractals * FRACTAL, t.innerBatch * t.hoL0 * t.mL0
+    model.define("written", maximum(pixels * t.block_n, share))
+    model.define("c_tiles", maximum(t.products * t.m_tiles * t.n_tiles, share // (tile_pixels * t.nL0)))
+    model.define("fed_pixels", maximum(t.n_tiles * pixels, share // t.nL0))
+    model.define("fed_channels", maximum(t.m_tiles * t.products * t.block_n, share // tile_pixels))
+
+
+def even_share(model: Model, chip: Chip) -> Value:
+    """The fewest outputs that the busiest core makes.
+
+    This bound changes no legal tiling's cost. It lets a search drop a tile while the cores' grid is still open.
+    """
+    t = model.symbols
+    return ceil_div(t.batch * t.Do * t.Ho * t.Wo * t.G * t.N1 * FRACTAL, chip.cube_cores)
 
 
 def _load_image(costs: Costs, p: ForwardProblem) -> Transfer:

@@ -7,6 +7,7 @@ import pytest
 import tilesat
 from tests.models.conv.test_forward_replay import SMALL, small_problem
 from tests.models.test_one_legal import check_agreement
+from tilesat.models.conv import forward_cost
 
 LAYER = {"x_shape": [8, 64, 28, 28], "filter_shape": [128, 64, 3, 3], "pad": 1}
 
@@ -135,6 +136,19 @@ def test_every_question_agrees_with_verify_on_the_950(seed):
     rng = random.Random(seed)
     op, problem = small_problem(rng, True)
     assert check_agreement(tilesat.space(op, chip=tilesat.chip("950PR", **SMALL), **problem), rng)
+
+
+@pytest.mark.parametrize("chip", ["Ascend910B3", "Ascend950PR_9589"])
+@pytest.mark.parametrize("layer", [LAYER, LAYER | {"filter_shape": [96, 4, 3, 3], "groups": 16, "stride": 2}])
+def test_the_even_share_changes_no_cost(chip, layer, monkeypatch):
+    def cycles(tilings):
+        return [row.cycles for row in tilesat.space("conv2d", chip=chip, **layer).verify_table(tilings)]
+
+    space = tilesat.space("conv2d", chip=chip, **layer)
+    tilings = space.sample(300, seed=0) + [solution.tiling for solution in space.solve(top=20).solutions]
+    with_bound = cycles(tilings)
+    monkeypatch.setattr(forward_cost, "even_share", lambda *_: 0)
+    assert cycles(tilings) == with_bound
 
 
 def test_conv2d_is_conv3d_with_one_plane():
