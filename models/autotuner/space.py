@@ -1,5 +1,6 @@
 """An autotuner's search space, given in Kernel Tuner's form."""
 
+import gc
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
@@ -112,7 +113,13 @@ class TuningSpace(Space):
             raise InputError(
                 f"a list of {count:,} configurations would pass the limit of 1 GiB: use batches, sample or an index"
             )
-        return self._rows.tuples()
+        was_collecting = gc.isenabled()
+        gc.disable()  # or the collector would run after every 700 tuples, none of which is garbage
+        try:
+            return self._rows.tuples()
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 def tuning_space(
