@@ -5,6 +5,7 @@ below the cut is built a few states at a time and thrown away after use.
 """
 
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -45,10 +46,10 @@ class Halves(NamedTuple):
 class _Section:
     """The layers that fit in memory, from a set of states on. `rest` holds the steps below the cut, if there is one."""
 
-    def __init__(self, steps: list[Step], states: States, depth: int = 0) -> None:
+    def __init__(self, steps: list[Step], states: States, depth: int = 0, most_cells: float = math.inf) -> None:
         deadline.check()
         self.layers: list[Layer] = []
-        self._depth, budget = depth, _budget(depth)
+        self._depth, budget = depth, min(_budget(depth), most_cells)
         room = budget * _LAYERS_PER_SECTION
         for step in steps:
             cells = states.size * step.cells
@@ -222,21 +223,28 @@ def _window(paths: np.ndarray, skip: int, count: int) -> tuple[slice, np.ndarray
 class Diagram:
     """A program's points as rows. A column holds one variable, whose values ascend unless it has one of `orders`."""
 
-    def __init__(self, program: Program, orders: Mapping[str, Sequence[int]] | None = None) -> None:
+    def __init__(
+        self, program: Program, orders: Mapping[str, Sequence[int]] | None = None, *, most_cells: float = math.inf
+    ) -> None:
+        """It is cut before a layer of more than `most_cells`, if memory has not cut it sooner."""
         self._width = len(program.variables)
         self._root = np.zeros(1, np.int64)
         is_empty = program.is_plainly_empty
         steps = [] if is_empty else plan(program, orders or {})
         self._has_runs = any(step.runs for step in steps)
-        self._top = None if is_empty else _Section(steps, States({}, 1))
+        self._top = None if is_empty else _Section(steps, States({}, 1), most_cells=most_cells)
 
     def count(self) -> int:
         return int(self._top.counts[0][0]) if self._top else 0
 
     @property
+    def is_cut(self) -> bool:
+        return bool(self._top and self._top.rest)
+
+    @property
     def is_whole(self) -> bool:
         """Whether the diagram holds every value and fits in memory, so that counting costs nothing more."""
-        return not (self._has_runs or (self._top and self._top.rest))
+        return not (self._has_runs or self.is_cut)
 
     def batches(self, size: int, start: int = 0) -> Iterator[Columns]:
         """The rows from `start` on, at most `size` at a time."""

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
     from tilesat.solver.engines.tally import Tally
 
+SMALL_LAYER_CELLS = 2**18
+
 
 class Rows:
     def __init__(self, model: Model, program: Program) -> None:
@@ -27,16 +29,21 @@ class Rows:
             raise InputError("the model has no variable to list: add one with choose")
         self._fields, self._program = list(model.fields.values()), program
         self._variables = list(model.variables.values())
+        self._orders = {field.name: field.order for field in self._variables}
         nodes = [program.graph.inputs.get(name) or program.node(name) for name in model.fields]
         self._evaluate = Evaluator(nodes, program.variables)
 
     @functools.cached_property
     def diagram(self) -> Diagram:
-        return Diagram(self._program, {field.name: field.order for field in self._variables})
+        return Diagram(self._program, self._orders)
 
     @functools.cached_property
     def _unordered(self) -> "Tally | Diagram":
-        """Where order is nothing, joins are far quicker. The diagram counts what they lack the memory for."""
+        """Joins are quicker than all but a small diagram. The diagram also counts what they lack the memory for."""
+        small = Diagram(self._program, self._orders, most_cells=SMALL_LAYER_CELLS)
+        if not small.is_cut:
+            self.diagram = small
+            return small
         from tilesat.solver.engines.tally import tally
 
         return tally(self._program) or self.diagram

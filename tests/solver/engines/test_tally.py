@@ -11,6 +11,7 @@ from benchmarks import problems
 from tests.solver.random_models import random_model
 from tilesat.solver.engines import join, tally
 from tilesat.solver.engines.diagram import Diagram
+from tilesat.solver.queries import listing
 
 SEEDS = range(int(os.environ.get("TILESAT_RANDOM_MODELS", "100")))
 FORMS = ["({} + {})", "({} - {})", "({} * {})", "min({}, {})", "max({}, {})", "({} // {})", "ceil_div({}, {})"]
@@ -75,7 +76,8 @@ def test_inequalities_keep_their_points_when_they_are_restated():
 
 
 @pytest.mark.parametrize("case", problems.cases(sizes=["small"]), ids=lambda case: case.name)
-def test_joins_and_the_diagram_agree_on_each_operator(case):
+def test_joins_and_the_diagram_agree_on_each_operator(case, monkeypatch):
+    monkeypatch.setattr(listing, "SMALL_LAYER_CELLS", 0)
     whole = case.space()
     for space in [space for _, space in whole.alternatives[:1]] or [whole]:
         assert space.count() == Diagram(space.program()).count() > 0
