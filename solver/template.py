@@ -26,7 +26,8 @@ def outline(model: Model, rule_set: str) -> Hashable:
 class Template:
     """`program` holds all the models. Its first variable numbers them, and its last ones are the *parameters*.
 
-    `spans[i]` gives each variable's least and greatest value in the i-th model.
+    `spans[i]` gives each variable's least and greatest value in the i-th model. `own_variables` marks those
+    between, which the models have themselves.
     """
 
     def __init__(self, models: Sequence[Model], rule_set: str) -> None:
@@ -48,6 +49,7 @@ class Template:
         domains = {PROBLEM: Domain(range(len(models)))} | {name: max(each, key=len) for name, each in own.items()}
         domains |= {name: Domain(values) for values, name in self._parameters.items()}
         self.program = Program(joint, joint.rules(), objectives, domains=domains)
+        self.own_variables = slice(1, 1 + len(own))
         self.spans = [
             [
                 (number, number),

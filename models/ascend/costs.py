@@ -15,7 +15,7 @@ from tilesat.models.ascend.units import LINE_BYTES
 from tilesat.schemas.chips import Chip, stock_name
 from tilesat.schemas.dtypes import DataType
 from tilesat.schemas.problems.cache import Cache
-from tilesat.solver.expr.expression import Value, ceil_div, divides, maximum, minimum, select
+from tilesat.solver.expr.expression import Expr, Value, ceil_div, divides, maximum, minimum, select
 from tilesat.solver.model import Model
 
 _SECTOR_BYTES = 128
@@ -53,7 +53,7 @@ class Costs:
         """One of the chip family's prices."""
         if name not in self.model.constants:
             return self.model.constant(name, self._family.prices[name])
-        return self.model.names[name]
+        return Expr.named(name)
 
     def read_percent(self, run: Value | None) -> Value:
         """The time of a load into L1, in percent of that at the listed rate. Short or ragged runs are expensive.

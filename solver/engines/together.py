@@ -13,11 +13,13 @@ import numpy as np
 from tilesat.schemas.errors import InputError
 from tilesat.solver.engines.best import Clock
 from tilesat.solver.engines.branch import Search, rounded_up
+from tilesat.solver.engines.neighbours import latest_answers, remember
 from tilesat.solver.engines.ranking import Ranking
 from tilesat.solver.model import Model
+from tilesat.solver.program import Point
 from tilesat.solver.template import Template, outline
 
-LEAST_TOGETHER = 4
+LEAST_TOGETHER = 2
 _MOST_BOXES = 2**13  # a problem that has more fills its steps alone, and gains nothing from the others
 _NO_LIMIT = 1e200
 
@@ -36,27 +38,29 @@ def best_together(models: Sequence[Model], rule_set: str, clock: Clock) -> list[
             template = Template([models[number] for number in numbers], rule_set)
         except (InputError, RecursionError):  # a number is too large to be a variable's value, or the like
             continue
-        for member, codes in _proved(template, clock):
-            found[numbers[member]] = {name: codes[name] for name in models[numbers[member]].variables}
+        names = list(models[numbers[0]].variables)
+        for member, point in _proved(template, latest_answers(names), clock):
+            found[numbers[member]] = dict(zip(names, point, strict=True))
+            remember(names, [point])
     return found
 
 
-def _proved(template: Template, clock: Clock) -> Iterator[tuple[int, dict[str, int]]]:
+def _proved(template: Template, hints: Sequence[Point], clock: Clock) -> Iterator[tuple[int, Point]]:
     program = template.program
     if program.is_plainly_empty:
         return
-    search = _JointSearch(template)
+    search = _JointSearch(template, hints)
     search.run(lambda: clock.left <= 0)
     for member in sorted(search.best.keys() - search.unfinished()):
-        yield member, program.codes(search.best[member][len(program.objectives) :])
+        yield member, search.best[member][len(program.objectives) :][template.own_variables]
 
 
 class _JointSearch(Search):
     """The first variable of a box says which problem it belongs to. `best` holds each problem's least rank so far."""
 
-    def __init__(self, template: Template) -> None:
+    def __init__(self, template: Template, hints: Sequence[Point]) -> None:
         program = template.program
-        self._spans = template.spans
+        self._spans, self._hints, self._own = template.spans, hints, template.own_variables
         self.best: dict[int, tuple[int, ...]] = {}
         self._thresholds = np.full((len(program.objectives) + len(program.variables), len(self._spans)), _NO_LIMIT)
         self._boxes_tried = np.zeros(len(self._spans), np.intp)
@@ -74,14 +78,18 @@ class _JointSearch(Search):
         return boxes.compress(self._boxes_tried.take(members) <= _MOST_BOXES, axis=1)
 
     def _first_boxes(self, domains: Sequence[Sequence[int]]) -> Iterator[tuple[list[int], list[int]]]:
+        own = self._own
+        hinted = [list(map(bisect.bisect_left, domains[own], hint)) for hint in self._hints]
         for spans in self._spans:
             first = [bisect.bisect_left(values, low) for values, (low, _) in zip(domains, spans, strict=True)]
             last = [bisect.bisect_right(values, high) - 1 for values, (_, high) in zip(domains, spans, strict=True)]
             if all(map(int.__le__, first, last)):
-                yield (
-                    first,
-                    [end if is_read else start for start, end, is_read in zip(first, last, self._is_read, strict=True)],
-                )
+                last = [end if read else start for start, end, read in zip(first, last, self._is_read, strict=True)]
+                yield first, last
+                for hint in hinted:
+                    positions = first.copy()
+                    positions[own] = map(min, map(max, hint, first[own]), last[own])
+                    yield positions, positions
 
     def _limits(self, points: np.ndarray) -> Any:
         return self._thresholds.take(points[0].astype(np.intp), axis=1)

@@ -31,6 +31,7 @@ MAX_ENTRIES = 1024
 DEFAULT_SAMPLES = 256
 _SEEDS = 24  # shapes that are solved first, to have some candidates
 _HALVED_AT_ONCE = 16
+_ROUND = 16
 _RANDOM_SHARE = 32  # an entry is tested at one random shape for this many samples
 
 
@@ -174,7 +175,8 @@ def _grown(survey: Survey, region: Box) -> Box:
 
         least = max(len(base[axis]) for axis in axes)
         most = max(len(region[axis]) for axis in axes)
-        return cut(_last_true(lambda length: is_served(cut(length)), least, most))
+        before = _steps_before(region[axes[0]])
+        return cut(_last_true(lambda end: is_served(cut(end - before)), before + least, before + most) - before)
 
     box = tuple(values[:1] for values in region)
     survey.optimum(lowest(box))
@@ -189,18 +191,34 @@ def _grown(survey: Survey, region: Box) -> Box:
 
 
 def _last_true(holds: Callable[[int], bool], good: int, most: int) -> int:
-    """The largest number up to `most` that holds, by bisection from `good`, which does."""
+    """The largest number up to `most` that holds, by bisection from `good`, which does.
+
+    Tiles are round, so a tiling mostly serves up to a round size. Trying those saves half of the solves.
+    """
     bad = most
     if good == most or holds(most):
         return most
     while bad - good > 1:
+        is_likely_last = good % _ROUND == 0 and bad - good <= _ROUND
         # Far apart, the geometric mean finds the order of magnitude in fewer steps.
-        middle = max(math.isqrt(good * bad), good + 1) if bad > 4 * good else (good + bad) // 2
+        highest_try = min(bad - 1, 2 * math.isqrt((good + 1) * bad))
+        middle = good + 1 if is_likely_last else _roundest(good, highest_try)
         if holds(middle):
             good = middle
         else:
             bad = middle
     return good
+
+
+def _steps_before(values: range) -> int:
+    """What turns a length of this range into its last size, counted in steps."""
+    return values.start // values.step - 1
+
+
+def _roundest(above: int, most: int) -> int:
+    """The number in `above + 1 .. most` that the largest power of two divides."""
+    zeros = (above ^ most).bit_length() - 1
+    return most >> zeros << zeros
 
 
 def _tested(survey: Survey, box: Box, samples: int) -> Entry | None:
@@ -262,7 +280,8 @@ def _doubtful(survey: Survey, box: Box, candidate: int) -> Iterator[Shape]:
 
 
 def _halved(box: Box) -> list[Box]:
-    """The lower and the upper half of a box, cut on the axis whose sizes differ by the largest factor."""
+    """The two halves of a box, cut at a round size on the axis whose sizes differ by the largest factor."""
     axis = max(range(len(box)), key=lambda axis: (box[axis][-1] + 1) / (box[axis][0] + 1))
-    middle = len(box[axis]) // 2
+    before, length = _steps_before(box[axis]), len(box[axis])
+    middle = _roundest(before + length // 4, before + 3 * length // 4) - before
     return [(*box[:axis], part, *box[axis + 1 :]) for part in (box[axis][:middle], box[axis][middle:])]

@@ -137,9 +137,9 @@ class Survey:
 
 def _cost(space: Space, tiling: Tiling) -> float:
     """A whole tiling's cycles: infinite if it is illegal, or outside the space."""
-    evaluation = space.evaluate(space.codes(tiling))
-    rules = [*space.model.rules("legal"), *space.model.rules(space.rules), space.model.computable()]
-    cycles = None if evaluation.broken(rules) else evaluation.value(space.model.objectives[0])
+    model, value = space.model, space.evaluate(space.codes(tiling)).value
+    is_member = all(value(rule.condition) for rule_set in ("legal", space.rules) for rule in model.rules(rule_set))
+    cycles = value(model.objectives[0]) if is_member and None not in map(value, model.quantities()) else None
     return math.inf if cycles is None else cycles
 
 
