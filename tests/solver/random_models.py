@@ -124,6 +124,14 @@ def random_model(rng, scale=1):
     return RandomModel([_domain(rng) for _ in range(count)], rules, _number(rng, count, 3, scale))
 
 
+def model_with_shared_formulas(rng):
+    """Each rule compares one of two formulas with a variable or a number."""
+    count = rng.randint(3, 4)
+    shared = [_number(rng, count - 1, 2, 1) for _ in range(2)]
+    rules = [(rng.choice(["le", "ge", "eq", "ne"]), rng.choice(shared), _number(rng, count, 0, 1)) for _ in range(3)]
+    return RandomModel([_domain(rng) for _ in range(count)], rules, ("number", 1))
+
+
 def random_models(scale=1):
     """With a large `scale`, values pass what doubles and 64-bit integers hold."""
     return st.integers(0, 2**32).map(lambda seed: random_model(random.Random(seed), scale))

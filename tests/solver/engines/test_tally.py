@@ -8,7 +8,8 @@ import pytest
 
 import tilesat
 from benchmarks import problems
-from tests.solver.random_models import random_model
+from tests.solver.random_models import model_with_shared_formulas, random_model
+from tilesat.solver import program
 from tilesat.solver.engines import join, tally
 from tilesat.solver.engines.diagram import Diagram
 from tilesat.solver.queries import listing
@@ -73,6 +74,24 @@ def test_inequalities_keep_their_points_when_they_are_restated():
             assert "divides by zero" in str(error) and not rows
         else:
             check_every_rank(space, rows, seed)
+
+
+def test_a_rule_that_the_joined_values_make_false_leaves_no_point():
+    model = tilesat.Model()
+    a, b, c = model.choose("a", range(1, 1000)), model.choose("b", range(1, 1000)), model.choose("c", range(1, 40))
+    model.require("large", a * b % 97 >= 50)
+    model.require("small", a * b % 97 == c)
+    space = tilesat.space(model)
+    assert (space.count(), space.sample(1)) == (0, [])
+
+
+def test_rules_that_share_a_formula_keep_their_points(monkeypatch):
+    """What one rule leaves of the formula's values can decide the other."""
+    monkeypatch.setattr(program, "_NARROWING_ROUNDS", 0)  # on domains this short, it would decide them first
+    for seed in SEEDS:
+        rng = random.Random(seed)
+        case = model_with_shared_formulas(rng)
+        check_every_rank(tilesat.space(case.build()), case.rows(), seed)
 
 
 @pytest.mark.parametrize("case", problems.cases(sizes=["small"]), ids=lambda case: case.name)
