@@ -49,6 +49,8 @@ class Config:
         self._path = Path(path)
         self._file = _File.parse(read_toml(read_text(path, MIB), path), str(path))
         for entry in self._file.headers:
+            if entry.path.startswith("/"):  # it could match nothing, and the search would cover the whole disk
+                raise InputError(f"{path}: the path {entry.path[:200]!r} must count from {self._path.parent}/")
             if not self._matches_some_file(entry.path):  # or its headers would pass, checked without their macros
                 raise InputError(f"{path}: the path {entry.path[:200]!r} matches no file under {self._path.parent}/")
 

@@ -66,6 +66,7 @@ def test_another_file_is_not_replaced_by_a_baseline(repository, cli):
         ('format = "tilesat-keys/1"\ndefines = { A = [] }', "0 builds"),
         ('format = "tilesat-keys/1"\n[[headers]]\npath = "ops/b"', "'ops/b' matches no file"),
         ('format = "tilesat-keys/1"\n[[headers]]\npath = "ops/*_keys.h"', "matches no file"),
+        ('format = "tilesat-keys/1"\n[[headers]]\npath = "/*_key.h"', "must count from"),
         ('format = "tilesat-keys/1"\nexclude = ["*"]', "nothing was checked"),
     ],
 )
