@@ -26,9 +26,8 @@ class _ShortLastWave(Pipeline):
         raise NotImplementedError
 
     def all_waves(self) -> Stretch:
-        has_tail = select(self.t.tail > 0, 1, 0)
-        whole = self.stretch(self.one_wave()).times(self.waves - has_tail)
-        return whole.then(self.stretch(self.piece(), "tail_").times(has_tail))
+        whole, short = self.stretch(self.one_wave()), self.stretch(self.piece(), "tail_")
+        return whole.times(self.waves - 1).then(short.where(self.t.tail > 0, otherwise=whole))
 
     def cores_with_work(self) -> Value:
         return minimum(self.t.items * self.t.tail_parts, self.chip.cube_cores)

@@ -103,6 +103,10 @@ class Stretch:
     def times(self, count: Value) -> "Stretch":
         return Stretch(self.busy.times(count), {name: count * cycles for name, cycles in self.terms.items()})
 
+    def where(self, condition: Value, *, otherwise: "Stretch") -> "Stretch":
+        busy = Busy(*(select(condition, *both) for both in zip(self.busy, otherwise.busy, strict=True)))
+        return Stretch(busy, {name: select(condition, own, otherwise.terms[name]) for name, own in self.terms.items()})
+
     def then(self, other: "Stretch") -> "Stretch":
         busy = Busy(self.busy.compute + other.busy.compute, self.busy.transfers + other.busy.transfers)
         names = self.terms | other.terms
