@@ -58,7 +58,7 @@ class Table:
 
 
 NO_VARIABLES = Table(States({}, 1), np.ones(1, np.int64), lambda rows, ranks: {})
-_NO_POINTS = Table(States({}, 0), np.ones(0, np.int64), lambda rows, ranks: {})
+NO_POINTS = Table(States({}, 0), np.ones(0, np.int64), lambda rows, ranks: {})
 
 
 class Forecast(NamedTuple):
@@ -144,7 +144,7 @@ class Join:
         table = Table(States(columns, states.size), weights, functools.partial(self._points, states, weights))
         pending = [part for node in self._graph.substituted(self._pending, inputs) for part in conjuncts(node)]
         if self._graph.false in pending:  # it reads no table now, so no later join would check it
-            return _NO_POINTS, []
+            return NO_POINTS, []
         return table, list(dict.fromkeys([*self._untouched, *pending]))
 
     @functools.cached_property

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tilesat.schemas.errors import InputError
 from tilesat.solver.engines import deadline
-from tilesat.solver.engines.join import NO_VARIABLES, Join, OutOfRoomError, Table
+from tilesat.solver.engines.join import NO_POINTS, NO_VARIABLES, Join, OutOfRoomError, Table
 from tilesat.solver.engines.runs import listed_values
 from tilesat.solver.expr.graph import Graph
 from tilesat.solver.expr.ops import Node, inputs_of
@@ -57,37 +58,41 @@ PREFERENCES = (
 
 
 class Tally:
-    """The count of a program's points, and the point of each rank below it. With no table there is no point."""
+    """The count of a program's points, and the point of each rank below it."""
 
-    def __init__(self, names: Sequence[str], table: Table | None) -> None:
+    def __init__(self, names: Sequence[str], table: Table) -> None:
         self._names, self._table = names, table
 
     def count(self) -> int:
-        return self._table.total if self._table else 0
+        return self._table.total
 
     def rows(self, ranks: Sequence[int] | np.ndarray) -> list[np.ndarray]:
         """A column for each variable."""
-        if not self._table or not len(ranks):
+        if not len(ranks):
             return [np.zeros(0, np.int64)] * len(self._names)
         points = self._table.points(np.zeros(len(ranks), np.int64), np.array(ranks, self._table.weights.dtype))
         return [points[name] for name in self._names]
 
 
 def tally(program: Program) -> Tally | None:
-    """Counts the program. None if no plan fits in memory."""
-    names = list(program.domains)
-    if program.is_plainly_empty:
-        return Tally(names, None)
+    """Counts the program. None if no plan fits in memory, or a constraint cannot be restated."""
+    try:
+        table = NO_POINTS if program.is_plainly_empty else _whole_table(program)
+    except (InputError, RecursionError):  # restated, a formula can be larger and deeper than it was written
+        return None
+    return table and Tally(list(program.domains), table)
+
+
+def _whole_table(program: Program) -> Table | None:
     tables, constraints = [], program.constraints
-    for name, variable in zip(names, program.variables, strict=True):
+    for name, variable in zip(program.domains, program.variables, strict=True):
         table = Table.of_variable(name, variable, *listed_values(program, name, _LONG_DOMAIN))
-        if table.size > _SHORT_DOMAIN or len(names) == 1:  # merges the values that no constraint tells apart
+        if table.size > _SHORT_DOMAIN or len(program.domains) == 1:  # merges the values that no constraint tells apart
             table, constraints = Join(program.graph, constraints, table, NO_VARIABLES).run(math.inf)
         if not table.size:
-            return Tally(names, None)
+            return table
         tables.append(table)
-    whole = _race([_Plan(program.graph, constraints, tables, preference) for preference in PREFERENCES])
-    return Tally(names, whole) if whole else None
+    return _race([_Plan(program.graph, constraints, tables, preference) for preference in PREFERENCES])
 
 
 def _race(plans: list["_Plan"]) -> Table | None:

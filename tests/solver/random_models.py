@@ -124,12 +124,20 @@ def random_model(rng, scale=1):
     return RandomModel([_domain(rng) for _ in range(count)], rules, _number(rng, count, 3, scale))
 
 
+def _rule_over(rng, count, shared, depth):
+    kind = rng.choice(["le", "ge", "eq", "eq", "ne", *(["and", "or", "select"] if depth else [])])
+    if kind in COMPARISONS:
+        return kind, rng.choice(shared), _number(rng, count, 0, 1)
+    return kind, *(_rule_over(rng, count, shared, depth - 1) for _ in range(3 if kind == "select" else 2))
+
+
 def model_with_shared_formulas(rng):
-    """Each rule compares one of two formulas with a variable or a number."""
+    """Its rules read the same formulas, so they often contradict each other. Rules drawn apart seldom do that."""
     count = rng.randint(3, 4)
-    shared = [_number(rng, count - 1, 2, 1) for _ in range(2)]
-    rules = [(rng.choice(["le", "ge", "eq", "ne"]), rng.choice(shared), _number(rng, count, 0, 1)) for _ in range(3)]
-    return RandomModel([_domain(rng) for _ in range(count)], rules, ("number", 1))
+    remainder = ("%", (rng.choice("+*"), ("variable", 0), ("variable", 1)), ("number", rng.randint(3, 17)))
+    shared = [remainder, _number(rng, count - 1, 2, 1)]
+    rules = [_rule_over(rng, count, shared, rng.randint(0, 1)) for _ in range(3)]
+    return RandomModel([_domain(rng) for _ in range(count)], rules, rng.choice(shared))
 
 
 def random_models(scale=1):

@@ -1,5 +1,6 @@
 """Counting by joins, against nested loops. `TILESAT_RANDOM_MODELS=20000` makes this the long run."""
 
+import functools
 import itertools
 import os
 import random
@@ -89,9 +90,27 @@ def test_rules_that_share_a_formula_keep_their_points(monkeypatch):
     """What one rule leaves of the formula's values can decide the other."""
     monkeypatch.setattr(program, "_NARROWING_ROUNDS", 0)  # on domains this short, it would decide them first
     for seed in SEEDS:
-        rng = random.Random(seed)
-        case = model_with_shared_formulas(rng)
-        check_every_rank(tilesat.space(case.build()), case.rows(), seed)
+        case = model_with_shared_formulas(random.Random(seed))
+        space, rows = tilesat.space(case.build()), case.rows()
+        check_every_rank(space, rows, seed)
+        assert sorted(tuple(tiling.values()) for tiling in space) == rows, seed
+        assert [found.cost.cycles for found in space.solve().solutions] == [cost for cost, _ in case.ranked()[:1]], seed
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda a, b, c, most: functools.reduce(most, [(a * i + b) % (7 + i) * c for i in range(1, 400)]) <= 600,
+        lambda a, b, c, most: (b * 10**80 + c) // (a * 10**78) <= (a - 6) * 10**70,
+    ],
+    ids=["deep", "large"],
+)
+def test_a_rule_that_cannot_be_restated_is_still_counted(rule, monkeypatch):
+    monkeypatch.setattr(listing, "SMALL_LAYER_CELLS", 0)
+    monkeypatch.setattr(program, "_NARROWING_ROUNDS", 0)
+    model, domains = tilesat.Model(), {"a": range(1, 12), "b": range(1, 12), "c": range(1, 4)}
+    model.require("rule", rule(*itertools.starmap(model.choose, domains.items()), tilesat.maximum))
+    assert tilesat.space(model).count() == sum(rule(*point, max) for point in itertools.product(*domains.values()))
 
 
 @pytest.mark.parametrize("case", problems.cases(sizes=["small"]), ids=lambda case: case.name)
