@@ -187,10 +187,11 @@ def solve_bundle(jobs: Sequence[Job]) -> dict[int, BatchRow | None]:
                 answers[position] = None
             else:
                 spaces[position] = space
-    results = solve_together(list(spaces.values()), Clock(jobs[0].seconds))
-    for (position, space), result in zip(spaces.items(), results, strict=True):
-        if result:
-            answers[position] = _row(jobs[position], space, _digest(space), result)
+    with contextlib.suppress(Exception):  # such as too little memory; the rest are then solved alone
+        results = solve_together(list(spaces.values()), Clock(jobs[0].seconds))
+        for (position, space), result in zip(spaces.items(), results, strict=True):
+            if result:
+                answers[position] = _row(jobs[position], space, _digest(space), result)
     return answers
 
 

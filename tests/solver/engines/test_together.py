@@ -98,6 +98,15 @@ def test_a_batch_mixes_bundles_with_rows_that_are_solved_alone(tmp_path):
     assert tilesat.batch(rows, tmp_path / "out.jsonl", workers=1).summary.reused == len(rows)
 
 
+def test_a_bundle_that_fails_leaves_its_rows_to_be_solved_alone(tmp_path, monkeypatch):
+    def without_memory(*arguments):
+        raise MemoryError
+
+    monkeypatch.setattr(together, "Template", without_memory)
+    rows = [{"op": "elementwise", "problem": {"n": 1000 + n}} for n in range(16)]
+    assert tilesat.batch(rows, tmp_path / "out.jsonl", workers=1).summary.statuses == {"optimal": 16}
+
+
 def test_what_was_solved_before_changes_no_answer():
     alone = tilesat.space("matmul", m=777, n=999, k=555).solve(top=3).solutions
     for own in sizes(5, 2):
