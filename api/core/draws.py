@@ -14,7 +14,7 @@ _MOST_SHUFFLED = 2**120  # the two digits of a position, and their sum, must fit
 
 def positions(count: int, n: int, seed: int | None) -> Iterator[np.ndarray]:
     """`n` different numbers below `count`, or all of them, in random order. There is always a first batch."""
-    generator, wanted = random.Random(seed), min(n, count)
+    generator, wanted = random.Random(int(seed) if isinstance(seed, np.integer) else seed), min(n, count)
     if wanted > _MOST_REMEMBERED and count <= _MOST_SHUFFLED:
         yield from _shuffled(count, wanted, generator)
         return

@@ -57,3 +57,7 @@ def test_every_form_of_a_long_sample_holds_the_same_tilings(cli, tmp_path):
     assert pa.Table.from_batches(batches).to_pylist() == space.sample_batch(2500, seed=1).to_pylist() == tilings
     cli("sample", "matmul", "m=64", "n=64", "k=64", "-n", 2500, "--seed", 1, "-o", tmp_path / "s.parquet")
     assert parquet.read_table(tmp_path / "s.parquet").to_pylist() == tilings
+
+
+def test_a_seed_may_be_an_integer_of_numpy():
+    assert drawn(1000, 5, np.int64(3)) == drawn(1000, 5, 3)
