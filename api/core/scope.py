@@ -84,8 +84,10 @@ class Scope(NamedTuple):
             is_of_problem = rule.kind == RuleKind.COVERAGE and not self.model.variables_read([rule.condition], ())
             if is_of_problem and not Evaluation(self.model, {}).value(rule.condition):
                 raise LimitError(f"not judged: {rule.why}")
-        if not self.can_widen or optimize(self.program(), clock, any_point=True).points:
+        if not self.can_widen or (own := optimize(self.program(), clock, any_point=True)).points:
             return self
+        if not own.proved:  # a wider scope has other rows, so it must not stand in for one that may have some
+            raise widen.out_of_time(clock)
         wider = self.widened(clock)
         if wider is None and (gaps := self._gaps(clock)):
             raise LimitError(f"not judged: {'; '.join(rule.why for rule in gaps)}")

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
@@ -102,25 +103,29 @@ class Space(SpaceBase):
 
     def sample_batch(self, n: int, seed: int | None = None, *, time_limit: float = math.inf) -> pa.RecordBatch:
         """The same tilings as `sample`, as columns."""
-        return self._rows.batch(list(map(np.concatenate, zip(*self._draw(n, seed, time_limit), strict=True))))
+        drawn = self._draw(n, seed, time_limit)
+        return self._rows.batch(list(map(np.concatenate, zip(*drawn, strict=True))))
 
     def sample_batches(
         self, n: int, seed: int | None = None, *, time_limit: float = math.inf
     ) -> Iterator[pa.RecordBatch]:
         """The same tilings again, a batch at a time, so that any number of them takes the same memory."""
-        return map(self._rows.batch, self._draw(n, seed, time_limit))
+        drawn = self._draw(n, seed, time_limit)
+        return map(self._rows.batch, drawn)
 
     def _draw(self, n: int, seed: int | None, time_limit: float) -> Iterator[list[np.ndarray]]:
+        """Counts at once. Call it before reading `_rows`, so that the time limit covers the search for the scope."""
         from tilesat.core.draws import positions
 
         check_range("the sample size", n, 0, MAX_SAMPLE)
         with within(new_clock(time_limit).seconds):
             drawn = map(self._rows.at, positions(self._rows.count(), int(n), seed))
-            columns: list[np.ndarray] | None = next(drawn)
-        while columns is not None:
-            for start in range(0, max(len(columns[0]), 1), BATCH_ROWS):
-                yield [column[start : start + BATCH_ROWS] for column in columns]
-            columns = next(drawn, None)
+            first = iter([next(drawn)])  # `chain` would keep a list itself, and so the batch, to the end
+        return (
+            [column[start : start + BATCH_ROWS] for column in columns]
+            for columns in itertools.chain(first, drawn)
+            for start in range(0, max(len(columns[0]), 1), BATCH_ROWS)
+        )
 
     @property
     def schema(self) -> pa.Schema:

@@ -6,6 +6,7 @@
 import abc
 import copy
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
@@ -15,6 +16,7 @@ from tilesat.schemas.errors import InputError
 from tilesat.schemas.names import resolve_keys, resolve_name
 from tilesat.schemas.terms import Tiling, Variant
 from tilesat.solver import DEFAULT_SECONDS, progress
+from tilesat.solver.engines import deadline
 from tilesat.solver.expr.expression import Value
 from tilesat.solver.model import Model, Rule
 from tilesat.solver.program import Program
@@ -100,7 +102,10 @@ class SpaceBase(abc.ABC):
     @functools.cached_property
     def scope(self) -> Scope:
         """The model and the rules that are listed. They are widened where `fix` or `where` would leave nothing."""
-        return self._own_scope().for_listing(new_clock(DEFAULT_SECONDS))
+        seconds = deadline.allowed()
+        scope = self._own_scope().for_listing(new_clock(seconds if seconds < math.inf else DEFAULT_SECONDS))
+        deadline.check()  # a search that was cut short may have chosen another scope, which must not be kept
+        return scope
 
     @functools.cached_property
     def _rows(self) -> Rows:

@@ -55,7 +55,8 @@ def enumerate_(
     is_unbounded_print = not output and limit is None and (args.json or sys.stdout.isatty())
     if is_unbounded_print and sum(map(len, space.batches(start=start, limit=MAX_PRINTED + 1))) > MAX_PRINTED:
         raise InputError(f"there are more than {MAX_PRINTED} tilings to print; give -o FILE or --limit N")
-    return _deliver(args, space, space.batches(start=start, limit=limit, engine=engine), output)  # type: ignore[arg-type]
+    batches = space.batches(start=start, limit=limit, engine=engine)  # type: ignore[arg-type]
+    return Exit.YES if _deliver(args, space, batches, output) or next(iter(space), None) else _report_empty(space)
 
 
 def sample(
@@ -70,10 +71,12 @@ def sample(
     is_printed = not output and (args.json or sys.stdout.isatty())
     if is_printed and n > MAX_PRINTED and space.count(time_limit=time_limit) > MAX_PRINTED:
         raise InputError(f"there are more than {MAX_PRINTED} tilings to print; give -o FILE")
-    return _deliver(args, space, space.sample_batches(n, seed, time_limit=time_limit), output)
+    _deliver(args, space, space.sample_batches(n, seed, time_limit=time_limit), output)
+    return Exit.YES if space.count() else _report_empty(space)
 
 
-def _deliver(args: Arguments, space: "tilesat.Space", batches: Iterable["pa.RecordBatch"], output: str | None) -> Exit:
+def _deliver(args: Arguments, space: "tilesat.Space", batches: Iterable["pa.RecordBatch"], output: str | None) -> int:
+    """Prints or writes the tilings, and returns their number."""
     from tilesat.cli import display
 
     if not args.json:
@@ -90,7 +93,7 @@ def _deliver(args: Arguments, space: "tilesat.Space", batches: Iterable["pa.Reco
         display.print_json(space.listing_subject() | {"count": written, "tilings": tilings})
     else:
         written = tilesat.io.stream_csv(sys.stdout.buffer, space.schema, batches)
-    return Exit.YES if written or next(iter(space), None) else _report_empty(space)
+    return written
 
 
 def _say_caveats(space: "tilesat.Space") -> None:

@@ -21,6 +21,11 @@ def within(seconds: float) -> Iterator[None]:
         _limit.reset(token)
 
 
+def allowed() -> float:
+    """The seconds of the limit that is in force."""
+    return _limit.get()[0]
+
+
 def check() -> None:
     """Raises `LimitError` if the time has passed."""
     seconds, end = _limit.get()
