@@ -70,6 +70,7 @@ class Search:
         boxes = [[*first, *last, least] for first, last in self._first_boxes(domains)]
         self._stack = [np.array(boxes, float).T] if boxes else []
         self._trials = _FIRST_TRIALS
+        self._gained, self._offered = np.zeros(self._size), np.ones(self._size)  # by each variable's splits so far
 
     def _first_boxes(self, domains: Sequence[Sequence[int]]) -> Iterator[tuple[list[int], list[int]]]:
         """The whole space, and a box of one point for each hint."""
@@ -213,14 +214,20 @@ class Search:
         self._stack.append(boxes.take(np.lexsort([*boxes[:size][::-1], boxes[-1]]), axis=1))
 
     def _choices(self, keys: np.ndarray, boxes: np.ndarray, splittable: np.ndarray) -> np.ndarray:
-        """For each box, the variables by how much of the gap to the ranking their halves close. Equals keep order."""
+        """For each box, the variables by how much of the gap to the ranking their halves close. Equals keep order.
+
+        A variable's mean gain so far, its *pseudo-cost*, counts too, since a wide run may gain nothing from one split.
+        """
         key, limits = boxes[-1], self._limits(boxes)
         gap = np.abs(key) + 1
         rises = np.floor(keys) - np.floor(key)
         if len(limits) and self._program.objectives:
             gap = np.minimum(np.maximum(self._key(limits) - key, _LEAST_GAP), gap)
             rises = np.where(key >= limits[0], keys - key, rises)  # later objectives matter only in a tie
-        gains = np.minimum(rises / gap, 1) + _LEAST_GAIN
+        gains = np.minimum(rises / gap, 1)
+        self._gained += (gains.sum(axis=0) * splittable).sum(axis=1)
+        self._offered += splittable.sum(axis=1)
+        gains += _LEAST_GAIN + (self._gained / (2 * self._offered))[:, None]
         return np.argsort(np.where(splittable, -gains[0] * gains[1], 1), axis=0, kind="stable")
 
 
