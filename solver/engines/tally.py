@@ -80,7 +80,7 @@ def tally(program: Program) -> Tally | None:
         table = NO_POINTS if program.is_plainly_empty else _whole_table(program)
     except (InputError, RecursionError):  # restated, a formula can be larger and deeper than it was written
         return None
-    return table and Tally(list(program.domains), table)
+    return Tally(list(program.domains), table) if table else None
 
 
 def _whole_table(program: Program) -> Table | None:
