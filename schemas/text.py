@@ -1,5 +1,6 @@
 """Turns users' values into text to print. It imports no library, so the quickest commands can use it."""
 
+import re
 from collections.abc import Mapping
 
 
@@ -18,3 +19,8 @@ def word(value: object) -> str:
 def words(tiling: Mapping[str, object]) -> str:
     """A tiling as `--tiling` takes it."""
     return ",".join(f"{name}={word(value)}" for name, value in tiling.items())
+
+
+def without_colours(text: str) -> str:
+    """A log without its terminal codes."""
+    return re.sub(r"\x1b\[[0-9;]*+[A-Za-z]", "", text)

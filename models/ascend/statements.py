@@ -11,10 +11,10 @@ from tilesat.core.io.files import MIB, read_bytes
 from tilesat.core.io.read import read_json
 from tilesat.core.operator import Instance
 from tilesat.schemas.errors import InputError
+from tilesat.schemas.text import without_colours
 
 MAX_DUMP_BYTES = 256 * MIB
 _LABEL = "// tilesat "
-_COLOUR = re.compile(r"\x1b\[[0-9;]*+[A-Za-z]")
 _COMMENT = re.compile(r"(?<![^\s;])//.*")
 _PROCESS = re.compile(r"\[rank ?\d++\]|\bpid[=:] ?\d++|(?<=[A-Z])\(\d++,", re.IGNORECASE)
 _NUMBER = r"-?\d{1,20}+"
@@ -58,7 +58,7 @@ def read_structs(op: str, place: str, text: str, names: Mapping[str, str] | None
     structs: list[Struct] = []
     latest: dict[tuple[str, str], Struct] = {}
     facts: Mapping[str, Any] = {}
-    for number, line in enumerate(_COLOUR.sub("", text).splitlines(), 1):
+    for number, line in enumerate(without_colours(text).splitlines(), 1):
         if line.lstrip().startswith(_LABEL + "{"):
             facts, latest = _read_label(op, line.strip().removeprefix(_LABEL), f"{place}:{number}"), {}
             continue

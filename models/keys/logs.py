@@ -5,6 +5,7 @@ import re
 from tilesat.models.keys.types import shorten
 from tilesat.schemas.errors import InputError
 from tilesat.schemas.names import fold
+from tilesat.schemas.text import without_colours
 
 MAX_KEYS = 100
 _NUMBER = r"(0x[0-9a-f]{1,16}|\d{1,20})"
@@ -14,12 +15,11 @@ _KEY = re.compile(
     re.I,
 )
 _KERNEL = re.compile(r"kernel name: *(\w+)", re.I)
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[mK]")
 
 
 def keys_in_log(text: str, op: str | None) -> list[str]:
     """The distinct keys, in order. A log names many kernels, so errors go first, and then the lines about `op`."""
-    lines = [line for line in _COLOUR.sub("", text).splitlines() if _KEY.search(line)]
+    lines = [line for line in without_colours(text).splitlines() if _KEY.search(line)]
     lines = [line for line in lines if "ERROR" in line] or lines
     if op:
         lines = _lines_about(op, lines)

@@ -28,6 +28,8 @@ terms = st.recursive(
     max_leaves=4,
 )
 conditions = st.builds("{} {} {}".format, terms, st.sampled_from(["<=", "<", ">=", ">", "!="]), numbers | terms)
+rounded = st.builds(str.format, st.sampled_from(FORMS[-3:]), terms, terms | numbers)
+conditions |= st.builds("{} {} {} * {}".format, terms, st.sampled_from(["<=", ">"]), rounded, numbers)
 
 
 def holds(text, m):
@@ -43,7 +45,7 @@ def failing(text, values):
     return Program(model, [], [m], failing=[parse(text, model.names, "test")])
 
 
-@settings(max_examples=120)
+@settings(max_examples=200)
 @given(conditions, st.sampled_from([range(1, 200), range(0, 400, 7), range(30, 90)]))
 def test_each_search_finds_the_first_size_at_which_a_condition_fails(text, values):
     expected = [(m,) for m in values if not holds(text, m)][:1]
