@@ -1,5 +1,6 @@
 """Tables as Arrow columns: Parquet files, data frames, and the quick way through large CSV and JSON Lines files."""
 
+import io
 import itertools
 import os
 import re
@@ -99,7 +100,7 @@ def _seekable(path: StrPath) -> Any:
     if not os.path.isfile(path) or not os.access(path, os.R_OK):  # noqa: PTH113 (Path's test may raise)
         return pa.BufferReader(read_bytes(path, MAX_TABLE_BYTES))
     note_input(path)
-    return pa.OSFile(os.fspath(path))
+    return pa.OSFile(os.fspath(path), "r")
 
 
 def with_index(table: "pa.Table", place: str, first: int = 0, total: int | None = None) -> "pa.Table":
@@ -169,7 +170,7 @@ def _flat_objects(lines: Sequence[str], known: Collection[str]) -> "pa.RecordBat
     if b"[" in text or text.count(b"{") != len(lines) or text.count(b"}\n{") != len(lines) - 1:
         return None
     try:
-        table = json.read_json(pa.BufferReader(text), json.ReadOptions(use_threads=False, block_size=len(text) + 1))
+        table = json.read_json(io.BytesIO(text), json.ReadOptions(use_threads=False, block_size=len(text) + 1))
     except (pa.ArrowInvalid, OverflowError):
         return None
     # Arrow makes a float of a long integer, and a time of a word that looks like a date.
