@@ -123,7 +123,7 @@ def _conventions(kind: Kind) -> None:
     model.require("k-iters", any_of([divides(loads_a, loads_b), divides(loads_b, loads_a)]), CONVENTION, why)
     # The cost clips each field to these same limits, so they never cut off a cheaper tiling. `k-iters` can.
     harmless = ["base-fits", "step-fits", "no-idle-core"]
-    if "singleCoreN" in model.variables:
+    if p.kernel == "waves":  # for the other kinds it shortens no search, and slows a count
         why = "a buffer of several tiles would fit L1 with all its K; every legal tiling meets this"
         model.require("steps-in-l1", residency.least_l1_bytes(model, p, kind.chip) <= kind.chip.l1, CONVENTION, why)
         harmless.append("steps-in-l1")
