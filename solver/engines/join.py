@@ -109,9 +109,10 @@ class Join:
         by_left = Gathering(graph, self.left.inputs)
         checks = [part for node in own for part in conjuncts(by_left.of(gathering.may_hold(node)))]
         self._check = Evaluator(checks, [*left.columns, *right.columns])
-        self._combined = [node for node in self._after if node.inputs & left.inputs and node.inputs & right.inputs]
+        self._combined = _reading_both(self._after, left, right)
         self._weight_type = np.int64 if left.total * right.total < 2**62 else object
         self.nodes = len(topological(own))
+        self.checked_nodes = len(_reading_both(topological(checks), left, right))  # evaluated for each pair
         self.row_bytes = state_bytes(self._after) + 16
 
     @functools.cached_property
@@ -190,6 +191,10 @@ class Join:
         unit = right.weights.take(at_right).astype(rest.dtype)
         points = self.left.points(left.order.take(at_left), rest // unit)
         return points | self.right.points(right.order.take(at_right), rest % unit)
+
+
+def _reading_both(nodes: Sequence[Node], left: Table, right: Table) -> list[Node]:
+    return [node for node in nodes if node.inputs & left.inputs and node.inputs & right.inputs]
 
 
 def _summed(blocks: Iterator[_Block], most_rows: float) -> tuple[States, np.ndarray]:

@@ -45,13 +45,13 @@ class _Preference(NamedTuple):
 # With None, the variables are taken in their own order. That needs no forecasts, and is mostly good enough.
 PREFERENCES = (
     None,
-    _Preference(1, 0, 2),
-    _Preference(0.75, 0.75, 0),
     _Preference(1, 0.5, 1),
+    _Preference(0.75, 0.75, 0),
+    _Preference(1, 0, 4),
+    _Preference(1, 0, 2),
     _Preference(1, 0, 1),
     _Preference(1, 1, 1),
     _Preference(0.5, 0.5, 1),
-    _Preference(1, 0, 4),
     _Preference(1, 0.5, 0),
     _Preference(1, 1, 3),
 )
@@ -195,4 +195,4 @@ class _Plan:
 
 def _work(join: Join) -> float:
     passed = join.pairs / 2 if join.pairs <= _SMALL_JOIN else join.forecast.passed
-    return _PER_NODE * join.nodes + _PER_PAIR * join.pairs + _PER_PASSED_PAIR * passed
+    return _PER_NODE * join.nodes + (1 + join.checked_nodes / 2) * join.pairs + _PER_PASSED_PAIR * passed

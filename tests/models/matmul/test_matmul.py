@@ -18,8 +18,7 @@ def hyphenated(names):
 def test_every_tuned_tiling_gets_its_verdict(data, reference):
     rows = reference("matmul/tuned.jsonl")
     verdicts = tilesat.verify_file("matmul", data / "matmul/tuned.jsonl")
-    assert not any(v.legal and "steps-in-l1" in v.broken_conventions for v in verdicts)  # the other rules imply it
-    got = [(v.legal, sorted(v.broken_rules), sorted({*v.broken_conventions} - {"steps-in-l1"})) for v in verdicts]
+    got = [(v.legal, sorted(v.broken_rules), sorted(v.broken_conventions)) for v in verdicts]
     assert got == [(r["legal"], hyphenated(r["broken_rules"]), hyphenated(r["broken_conventions"])) for r in rows]
 
 

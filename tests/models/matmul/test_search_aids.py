@@ -7,7 +7,9 @@ import pytest
 import tilesat
 from tilesat.models.matmul.even_share import ManyTiles
 from tilesat.models.matmul.pipeline import Workload
+from tilesat.solver.engines.best import Best, Clock, optimize
 from tilesat.solver.fields import Domain
+from tilesat.solver.program import Program
 
 CHIP = tilesat.chip("910B3", cube_cores=6, l1="96KiB")
 TOKENS = {"dtype": "int8", "out_dtype": "bf16", "scale_a": "token", "scale_b": "channel"}
@@ -50,3 +52,10 @@ def test_a_step_along_k_may_have_as_many_tiles_as_l1_holds():
     space = tilesat.space("matmul", m=16, n=40960, k=2176, kernel="api", cache="warm")
     deep = space.verify({"singleCoreN": 2048, "baseN": 1024, "baseK": 16, "stepKa": 136, "stepKb": 6})
     assert space.solve().lower_bound <= deep.cost.cycles < space.fix(stepKa=128).solve().lower_bound
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind["kernel"] == "waves"], ids=str)
+def test_the_other_rules_imply_the_limit_on_steps(kind):
+    model = tilesat.space("matmul", chip=CHIP, **problem_of(kind)).model
+    (limit,) = (rule.condition for rule in model.rules() if rule.name == "steps-in-l1")
+    assert optimize(Program(model, model.rules("legal"), failing=[limit]), Clock()) == Best([], True, None)
