@@ -17,7 +17,7 @@ from tilesat.solver.expr.ops import Node, Op, inputs_of, topological
 from tilesat.solver.fields import MAX_LISTED
 from tilesat.solver.program import Program
 
-_CACHED_CELLS = 2**17
+_CACHED_CELLS, _CACHED_STATES = 2**17, 2**13
 _FLAG_VALUES = 3
 _BYTES_PER_CELL = 48
 _FEW_STATES = 64  # cheaper to carry than to bound
@@ -151,15 +151,17 @@ def _worth_keeping(states: States, constraints: Sequence[Node]) -> np.ndarray | 
     exact = [node for node in states.columns if node.magnitude < EXACT_BELOW]
     outlook = Enclosure(constraints, exact)
 
-    def hopeful(some: States) -> np.ndarray:
-        columns = {node: some.columns[node].astype(float) for node in exact}
+    def hopeful(rows: slice) -> np.ndarray:
+        columns = {node: states.columns[node][rows].astype(float) for node in exact}
         possible = (most for _, most in outlook({node: (column, column) for node, column in columns.items()}))
-        return all_hold(possible, some.size)
+        return all_hold(possible, len(range(states.size)[rows]))
 
-    probe = hopeful(states.take(np.arange(0, states.size, states.size // _PROBED_STATES + 1)))
+    probe = hopeful(slice(None, None, states.size // _PROBED_STATES + 1))
     if probe.mean() >= _WORTH_PRUNING:
         return None
-    return probe if len(probe) == states.size else hopeful(states)
+    if len(probe) == states.size:
+        return probe
+    return np.concatenate([hopeful(slice(at, at + _CACHED_STATES)) for at in range(0, states.size, _CACHED_STATES)])
 
 
 def _cells(values: np.ndarray, after: list[Node]) -> int:

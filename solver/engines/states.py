@@ -63,7 +63,8 @@ def _digits(node: Node, column: np.ndarray) -> tuple[np.ndarray, int]:
         values, digits = np.unique(column, return_inverse=True)
         return digits, len(values)
     least = int(column.min())
-    return (column - least) // node.stride, (int(column.max()) - least) // node.stride + 1
+    digits = column - least
+    return digits // node.stride if node.stride > 1 else digits, (int(column.max()) - least) // node.stride + 1
 
 
 def distinct(key: np.ndarray, span: int) -> tuple[np.ndarray, np.ndarray]:
