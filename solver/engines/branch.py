@@ -227,7 +227,8 @@ class Search:
         gains = np.minimum(rises / gap, 1)
         self._gained += (gains.sum(axis=0) * splittable).sum(axis=1)
         self._offered += splittable.sum(axis=1)
-        gains += _LEAST_GAIN + (self._gained / (2 * self._offered))[:, None]
+        is_wide = boxes[self._size : -1] - boxes[: self._size] > 1
+        gains += _LEAST_GAIN + (self._gained / (2 * self._offered))[:, None] * is_wide
         return np.argsort(np.where(splittable, -gains[0] * gains[1], 1), axis=0, kind="stable")
 
 
