@@ -11,7 +11,7 @@ from unittest import mock
 
 import problems
 
-from tilesat.solver.engines import best, cpsat  # noqa: F401 (imported now, so that no import is timed)
+from tilesat.solver.engines import best, neighbours, cpsat  # noqa: F401 (imported now, so that no import is timed)
 
 SIZES = ("usual", "ten-times")
 PATIENCE = 900  # seconds of wall time
@@ -19,7 +19,8 @@ PATIENCE = 900  # seconds of wall time
 
 def solve(case, engine):
     start = time.process_time()
-    result = case.space().solve(time_limit=PATIENCE, engine=engine)
+    with mock.patch.object(neighbours, "latest_answers", return_value=()):  # or one engine would help the next
+        result = case.space().solve(time_limit=PATIENCE, engine=engine)
     assert result.status == "optimal", f"{engine} ends {result.status} on {case}"
     return result.solutions, time.process_time() - start
 

@@ -194,8 +194,11 @@ class Space(SpaceBase):
             return None
         name, tiling = baseline
         given = self.codes(tiling)
-        # Another's tiling need not follow our conventions.
-        program = Program(self.model, self.model.rules("legal"), self.model.objectives, given)
+        rules = self.model.rules("legal")  # another's tiling need not follow our conventions
+        if self.model.is_settled_by(given, rules):
+            whole = self.evaluate(given)
+            return None if whole.broken([*rules, self.model.computable()]) else (name, whole.solution())
+        program = Program(self.model, rules, self.model.objectives, given)
         best = optimize(program, clock)
         if not (best.proved and best.points):  # a poor completion would flatter our tiling
             return None

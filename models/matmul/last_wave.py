@@ -1,7 +1,5 @@
 """The 950's stock kinds of kernel. L1 is a ring of buffers, and a short last wave is cut up so that no core idles."""
 
-from dataclasses import replace
-
 from tilesat.models.ascend.units import BLOCK_BYTES, FRACTAL, is_950
 from tilesat.models.matmul import epilogue, residency
 from tilesat.models.matmul.fields import Choices, declare, even_cuts, fractal_depth, k_unit
@@ -52,14 +50,14 @@ class _CutAlongC(_ShortLastWave):
         rows = self.model.define("tail_m", FRACTAL * ceil_div(self.a.extent // FRACTAL, t.mTailCnt))
         columns = self.model.define("tail_n", FRACTAL * ceil_div(self.b.extent // FRACTAL, t.nTailCnt))
         self.ties.append(t.tail_parts)
-        a, b = replace(self.a, base=rows, span=rows), replace(self.b, base=columns, span=columns)
-        return replace(self.part_of_tile(rows, columns, t.k), percents=self.percents_of(a, b, "tail_"))
+        a, b = self.a._replace(base=rows, span=rows), self.b._replace(base=columns, span=columns)
+        return self.part_of_tile(rows, columns, t.k)._replace(percents=self.percents_of(a, b, "tail_"))
 
 
 class _CutAlongK(_ShortLastWave):
     def piece(self) -> Workload:
         work = self.part_of_tile(self.a.extent, self.b.extent, self.t.slice_k)
-        return replace(work, written=work.written * select(self.t.tail_parts > 1, 32 // self.out_bits, 1))
+        return work._replace(written=work.written * select(self.t.tail_parts > 1, 32 // self.out_bits, 1))
 
     def reduction(self) -> Value:
         """Each core wrote one tile of fp32 sums. All vector cores share the reading of them."""

@@ -1,6 +1,6 @@
 """A matmul kernel on its busiest core: what it does in a wave, and how long that takes. Short blocks count as full."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from tilesat.models.ascend.costs import Busy, Transfer, in_step, overlap, waves
 from tilesat.models.ascend.units import ARCH_A2, BLOCK_BYTES, FRACTAL, vector_cores
@@ -25,8 +25,7 @@ def tensor_bytes(p: MatmulProblem) -> dict[str, int]:
     }
 
 
-@dataclass(frozen=True, eq=False)
-class Side:
+class Side(NamedTuple):
     """One input as a wave sees it. Every field is clipped to what the block can use."""
 
     name: str
@@ -42,16 +41,14 @@ class Side:
     is_nz: bool
 
 
-@dataclass(frozen=True, eq=False)
-class Percents:
+class Percents(NamedTuple):
     """The time of a byte that is read or written, in percent of that at the listed rate."""
 
     reads: tuple[Value, Value]  # of A and of B
     write: Value
 
 
-@dataclass(frozen=True, eq=False)
-class Workload:
+class Workload(NamedTuple):
     """What a core does in some stretch of time. Each pair is for A and for B."""
 
     fractals: Value
@@ -64,8 +61,7 @@ class Workload:
     percents: Percents | None = None  # if they are not those of a whole tile
 
 
-@dataclass(frozen=True, eq=False)
-class Steps:
+class Steps(NamedTuple):
     """The cycles for which a workload keeps each part of a core busy."""
 
     load_a: Transfer
@@ -93,8 +89,7 @@ class Steps:
         return {"cube": self.cube, "load-l0": self.feed, "issue": 0, "store": self.store.cycles, "load-l1": loads}
 
 
-@dataclass(frozen=True, eq=False)
-class Stretch:
+class Stretch(NamedTuple):
     """Some of a core's time, and the terms that are shown for it."""
 
     busy: Busy

@@ -8,8 +8,7 @@ import contextlib
 import functools
 import math
 import time
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tilesat.schemas.errors import InputError, LimitError
 from tilesat.solver import DEFAULT_SECONDS, progress
@@ -22,8 +21,7 @@ _FIRST_TURN, _CPSAT_SHARE = 4.0, 0.25
 CPSAT_FAILURES = (InputError, LimitError, MemoryError)  # the values pass its 62 bits, or it lacks memory
 
 
-@dataclass(frozen=True)
-class Best:
+class Best(NamedTuple):
     """The best points found, in order. When `proved`, no other point is better, and none at all means infeasible."""
 
     points: list[Point]
