@@ -11,7 +11,7 @@ from unittest import mock
 
 import problems
 
-from tilesat.solver.engines import best, neighbours, cpsat  # noqa: F401 (imported now, so that no import is timed)
+from tilesat.solver.engines import best, cpsat, neighbours  # noqa: F401 (imported now, so that no import is timed)
 
 SIZES = ("usual", "ten-times")
 PATIENCE = 900  # seconds of wall time

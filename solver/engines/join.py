@@ -33,7 +33,7 @@ class OutOfRoomError(Exception):
     """A join's table would not fit the memory that it was given."""
 
 
-class Table:
+class StateTable:
     """`points(rows, ranks)` gives, for each row, its point of that rank below its weight."""
 
     def __init__(self, states: States, weights: np.ndarray, points: Callable[[np.ndarray, np.ndarray], Points]) -> None:
@@ -43,7 +43,7 @@ class Table:
         self.total = int(weights.sum())
 
     @classmethod
-    def of_variable(cls, name: str, variable: Node, values: np.ndarray, runs: Runs | None) -> "Table":
+    def of_variable(cls, name: str, variable: Node, values: np.ndarray, runs: Runs | None) -> "StateTable":
         """A row for each value, or for each run of values."""
 
         def points(rows: np.ndarray, ranks: np.ndarray) -> Points:
@@ -57,8 +57,8 @@ class Table:
         return States(dict(zip(nodes, Evaluator(nodes, self.columns)(self.columns), strict=True)), self.size)
 
 
-NO_VARIABLES = Table(States({}, 1), np.ones(1, np.int64), lambda rows, ranks: {})
-NO_POINTS = Table(States({}, 0), np.ones(0, np.int64), lambda rows, ranks: {})
+NO_VARIABLES = StateTable(States({}, 1), np.ones(1, np.int64), lambda rows, ranks: {})
+NO_POINTS = StateTable(States({}, 0), np.ones(0, np.int64), lambda rows, ranks: {})
 
 
 class Forecast(NamedTuple):
@@ -71,7 +71,7 @@ class Forecast(NamedTuple):
 class _Side:
     """One table of a join. What it hands on unchanged is numbered, since one small number merges faster than many."""
 
-    def __init__(self, table: Table, kind: Node, after: list[Node], combined: list[Node]) -> None:
+    def __init__(self, table: StateTable, kind: Node, after: list[Node], combined: list[Node]) -> None:
         own = table.states([node for node in after if not node.inputs & ~table.inputs])
         firsts, kinds = merge(own)
         self.kind, self.kinds = kind, own.take(firsts)
@@ -94,7 +94,7 @@ class _Block(NamedTuple):
 class Join:
     """The join of two tables, under constraints over the columns of all tables. `left` is the larger."""
 
-    def __init__(self, graph: Graph, constraints: Sequence[Node], left: Table, right: Table) -> None:
+    def __init__(self, graph: Graph, constraints: Sequence[Node], left: StateTable, right: StateTable) -> None:
         self.left, self.right = (left, right) if left.size >= right.size else (right, left)
         self.pairs = left.size * right.size
         self._graph = graph
@@ -132,7 +132,7 @@ class Join:
         missed = min(once * (scale - 1), once**2 / (2 * twice) if twice else math.inf)
         return Forecast(max(passed.size, 1) * scale, len(met) + missed if passed.size else scale)
 
-    def run(self, room: float) -> tuple[Table, list[Node]]:
+    def run(self, room: float) -> tuple[StateTable, list[Node]]:
         """The joined table, made in about `room` bytes, and the constraints over its columns and the other tables'."""
         left, right = self._sides()
         states, weights = _summed(self._blocks(left, right), room / self.row_bytes)
@@ -142,7 +142,7 @@ class Join:
         # A column becomes an input with the bounds of its values, so that later joins neither open it nor doubt it.
         inputs = {node: self._input_for(node, column) for node, column in columns.items() if states.size}
         columns = {new: columns[node].astype(storage(new), copy=False) for node, new in inputs.items() if new.inputs}
-        table = Table(States(columns, states.size), weights, functools.partial(self._points, states, weights))
+        table = StateTable(States(columns, states.size), weights, functools.partial(self._points, states, weights))
         pending = [part for node in self._graph.substituted(self._pending, inputs) for part in conjuncts(node)]
         if self._graph.false in pending:  # it reads no table now, so no later join would check it
             return NO_POINTS, []
@@ -193,7 +193,7 @@ class Join:
         return points | self.right.points(right.order.take(at_right), rest % unit)
 
 
-def _reading_both(nodes: Sequence[Node], left: Table, right: Table) -> list[Node]:
+def _reading_both(nodes: Sequence[Node], left: StateTable, right: StateTable) -> list[Node]:
     return [node for node in nodes if node.inputs & left.inputs and node.inputs & right.inputs]
 
 

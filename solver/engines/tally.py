@@ -12,7 +12,7 @@ import numpy as np
 
 from tilesat.schemas.errors import InputError
 from tilesat.solver.engines import deadline
-from tilesat.solver.engines.join import NO_POINTS, NO_VARIABLES, Join, OutOfRoomError, Table
+from tilesat.solver.engines.join import NO_POINTS, NO_VARIABLES, Join, OutOfRoomError, StateTable
 from tilesat.solver.engines.runs import listed_values
 from tilesat.solver.expr.graph import Graph
 from tilesat.solver.expr.ops import Node, inputs_of
@@ -27,7 +27,7 @@ _PER_PAIR, _PER_PASSED_PAIR, _PER_ROW, _PER_NODE = 2, 40, 150, 20_000
 _MOST_CHOOSING = 3 * 10**9  # in all plans together, or huge constraints would take longer to plan for than to count
 _HEAD_START = 2 * 10**8  # of each plan over the next
 
-Pair = tuple[Table, Table]
+Pair = tuple[StateTable, StateTable]
 
 
 class _Preference(NamedTuple):
@@ -60,7 +60,7 @@ PREFERENCES = (
 class Tally:
     """The count of a program's points, and the point of each rank below it."""
 
-    def __init__(self, names: Sequence[str], table: Table) -> None:
+    def __init__(self, names: Sequence[str], table: StateTable) -> None:
         self._names, self._table = names, table
 
     def count(self) -> int:
@@ -83,10 +83,10 @@ def tally(program: Program) -> Tally | None:
     return Tally(list(program.domains), table) if table else None
 
 
-def _whole_table(program: Program) -> Table | None:
+def _whole_table(program: Program) -> StateTable | None:
     tables, constraints = [], program.constraints
     for name, variable in zip(program.domains, program.variables, strict=True):
-        table = Table.of_variable(name, variable, *listed_values(program, name, _LONG_DOMAIN))
+        table = StateTable.of_variable(name, variable, *listed_values(program, name, _LONG_DOMAIN))
         if table.size > _SHORT_DOMAIN or len(program.domains) == 1:  # merges the values that no constraint tells apart
             table, constraints = Join(program.graph, constraints, table, NO_VARIABLES).run(math.inf)
         if not table.size:
@@ -95,7 +95,7 @@ def _whole_table(program: Program) -> Table | None:
     return _race([_Plan(program.graph, constraints, tables, preference) for preference in PREFERENCES])
 
 
-def _race(plans: list["_Plan"]) -> Table | None:
+def _race(plans: list["_Plan"]) -> StateTable | None:
     """The last table of the plan that ends first. A further plan starts only while that looks worth its work."""
     running, waiting = plans[:1], plans[1:]
     while running:
@@ -123,7 +123,7 @@ class _Plan:
     """The tables that one order of joins has reached, and the constraints over their columns."""
 
     def __init__(
-        self, graph: Graph, constraints: list[Node], tables: list[Table], preference: _Preference | None
+        self, graph: Graph, constraints: list[Node], tables: list[StateTable], preference: _Preference | None
     ) -> None:
         self.tables = tables
         self.choosing = self._joining = 0.0  # work
