@@ -151,7 +151,7 @@ def _is_value(model: Model, name: str) -> Value:
 
 _GLANCE_SECONDS, _CPSAT_SHARE = 0.2, 0.2
 _BLOCK, _BLOCKS_AT_ONCE = 2**14, 2**10
-_MAX_TRIED = 2**26
+_MAX_TRIED, _SOON_SWEPT = 2**26, 2**31
 _ROUNDED = (Op.CEIL_DIV, Op.MIN, Op.MAX)
 
 
@@ -160,7 +160,9 @@ def least_sizes(program: Program, clock: Clock) -> Best:
     best = optimize(program, Clock(min(_GLANCE_SECONDS, clock.left)), engine="branch-and-bound")
     if not best.proved:
         with contextlib.suppress(*CPSAT_FAILURES):
-            best = optimize(linearized(program), Clock(clock.left * _CPSAT_SHARE), engine="cp-sat")
+            restated = linearized(program)
+            if _is_worth_cp_sat(restated):
+                best = optimize(restated, Clock(clock.left * _CPSAT_SHARE), engine="cp-sat")
     if best.proved:
         return best
     if len(program.variables) == 1:
@@ -170,6 +172,14 @@ def least_sizes(program: Program, clock: Clock) -> Best:
     else:
         later = optimize(program, clock)
     return later if later.proved or later.points else best
+
+
+def _is_worth_cp_sat(program: Program) -> bool:
+    """Where CP-SAT's word is no proof, bounds would take over again, and a sweep of one range is quicker than they."""
+    from tilesat.solver.engines.cpsat import CpSatSearch
+
+    first, *others = program.domains.values()
+    return bool(others) or len(first) > _SOON_SWEPT or CpSatSearch(program, Ranking(program, 1)).can_prove
 
 
 def linearized(program: Program) -> Program:

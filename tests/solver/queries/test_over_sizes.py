@@ -8,7 +8,7 @@ from tilesat.solver.engines.best import Clock, optimize
 from tilesat.solver.expr.parse import parse
 from tilesat.solver.model import Model
 from tilesat.solver.program import Program
-from tilesat.solver.queries.over_sizes import linearized, sweep
+from tilesat.solver.queries.over_sizes import least_sizes, linearized, sweep
 
 FUNCTIONS = {"ceil_div": lambda a, b: -(-a // b)}
 FORMS = [
@@ -62,3 +62,9 @@ def test_each_search_finds_the_first_size_at_which_a_condition_fails(text, value
 def test_a_sweep_misses_no_size_at_the_edge_of_a_block(bad):
     found = sweep(failing(f"m % {bad} != 0 or m > {bad}", range(1, 30_000_001)), Clock())
     assert found.proved and found.points == [(bad,)] * (bad <= 30_000_000)
+
+
+@pytest.mark.parametrize("bad", [99_999_989, 100_000_001])
+def test_a_range_whose_values_outgrow_cp_sat_is_still_settled(bad):
+    found = least_sizes(failing(f"m * (m + 1) % 2 == 0 and m != {bad}", range(90_000_000, 100_000_001)), Clock())
+    assert found.proved and found.points == [(bad,)] * (bad <= 100_000_000)
