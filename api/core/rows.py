@@ -45,6 +45,13 @@ def _joined(place: str, inside: Mapping[str, Any], beside: Mapping[str, Any]) ->
     return whole
 
 
+def _object(place: str, parts: Mapping[str, Any], part: str) -> Mapping[str, Any]:
+    value = parts.get(part, {})
+    if not isinstance(value, Mapping):
+        raise InputError(f"{place}: {part} must be an object of names and values, not {str(value)[:40]!r}")
+    return value
+
+
 def _stated(row: Mapping[str, Any]) -> dict[str, Any]:
     """The row without what tilesat itself wrote beside a problem and a tiling."""
     ours: Collection[str] = ()
@@ -128,9 +135,7 @@ class RowReader:
         return _joined(place, inside, beside)
 
     def _row(self, place: str, parts: Mapping[str, Any], cells: Mapping[str, Any]) -> Row:
-        problem, tiling, variant = (parts.get(part, {}) for part in ("problem", "tiling", "variant"))
-        if not all(isinstance(part, Mapping) for part in (problem, tiling, variant)):
-            raise InputError(f"{place}: problem and tiling must be objects of names and values")
+        problem, tiling, variant = (_object(place, parts, part) for part in ("problem", "tiling", "variant"))
         beside: dict[str, dict[str, Any]] = {"problem": {}, "tiling": {}, "remark": {}}
         for name, value in cells.items():
             # In a flat row any other column is a field: a misspelt one, if ignored, would be completed and could pass.

@@ -42,6 +42,8 @@ _EIGHT_NUMBERS = re.compile(
 )  # these two spare most lines of a log from being split
 _LIST_START = re.compile(rf"[:=][{_SEPARATORS}]*+-?{_NUMBER}[0-9]")
 _HEX_BYTES = re.compile(r"(?:[0-9a-fA-F]{2}\s*+){200,}+")
+_ADDRESSED_LINES = re.compile(r"(?:0{6,7} |0{8}(?::|  )).*+\n0{4,6}(?:10|16|20)[: ]")  # of xxd, hexdump and od
+_ELIDED_LINES = re.compile(r"[-0-9a-f\s]++(?<=\n)\*\r?\n")
 _KA = re.compile('"ka"', re.IGNORECASE)  # a key of every whole struct
 _JSON_LINES = re.compile(r"\s*+\{[^\n]*\}[ \t\r]*+\n\s*+\{")
 _ROW_KEYS = {"problem", "tiling", "solutions", "chip", "info_dict"}
@@ -80,6 +82,10 @@ def read_dump(op: str, place: str, data: bytes, offset: int | None) -> list[Row]
     if b"\0" in data[: WORDS * WORD_BYTES]:
         return [_at_offset(place, _unpacked(place, data), offset)]
     text = decoded(data).strip("\ufeff")
+    if _ADDRESSED_LINES.match(text.lstrip()):  # these tools differ in the order of a group's bytes
+        raise InputError(f"{place}: the lines start with addresses; give the binary file, or what `xxd -p` prints")
+    if _ELIDED_LINES.match(text):
+        raise InputError(f"{place}: a * stands for lines that were left out; print them all, as `od -v` does")
     if _ONLY_NUMBERS.fullmatch(text) and re.search("[0-9]", text):
         return [_at_offset(at, words, offset) for at, words in _word_lists(place, text)]
     is_json = re.match(r'[\s\[]*+\{\s*+"', text)

@@ -46,6 +46,13 @@ def test_a_bad_cell_is_named_with_its_line(tmp_path, warps):
         tilesat.verify_file("cutlass-gemm", table(tmp_path, {"warps_m": warps}))
 
 
+def test_a_line_of_other_text_is_quoted(tmp_path):
+    path = table(tmp_path, {})
+    path.write_text(f"{path.read_text()}\nend of report\n")
+    with pytest.raises(tilesat.InputError, match=r"csv:3: .* not 'end of report'"):
+        tilesat.verify_file("cutlass-gemm", path)
+
+
 def test_a_size_with_grouped_digits_is_an_error_and_not_an_uncovered_kernel(tmp_path):
     with pytest.raises(tilesat.InputError, match="csv:2: m must be"):
         tilesat.verify_file("cutlass-gemm", table(tmp_path, {"m": "1.024"}))

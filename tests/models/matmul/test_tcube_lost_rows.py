@@ -21,6 +21,31 @@ def test_a_damaged_line_of_words_is_named(line, message):
         verdicts(f"10:01 tiling data: {WORDS}\n10:02 tiling data: {line}\n")
 
 
+@pytest.mark.parametrize(
+    "listing",
+    [
+        "00000000: 1000 0000 0002 0000  ........\n00000010: 0003 0000 8000 0000  ........\n",
+        "00000000  10 00 00 00 00 02 00 00  |........|\r\n00000010  00 03 00 00 80 00 00 00  |........|\r\n",
+        "0000000 0010 0000 0200 0000\n0000020 0300 0000 0080 0000\n",
+        "0000000    16    512    1024    768\n0000016    768    128    256    768\n",
+    ],
+    ids=["xxd", "hexdump -C", "od -x", "od -A d -t d4"],
+)
+def test_an_address_is_never_taken_for_a_word(listing):
+    with pytest.raises(tilesat.InputError, match="start with addresses"):
+        verdicts(listing)
+
+
+def test_lines_that_od_left_out_are_named():
+    with pytest.raises(tilesat.InputError, match="left out"):
+        verdicts("  16  512  1024  768\n   0    0     0    0\n*\n   0    0\n")
+
+
+def test_plain_hexadecimal_lines_are_read():
+    data = struct.pack("<50i", *json.loads(f"[{WORDS}]"))
+    assert verdicts(data.hex("\n", -30)) == [True]
+
+
 def test_the_other_lines_of_a_log_are_passed_over():
     assert verdicts(f"shape: 512, 768\ninput data: none\ntiling data: {WORDS}\nsize of data: 200\n") == [True]
 
