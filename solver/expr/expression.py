@@ -23,10 +23,12 @@ MAX_EXPONENT = 64
 
 def term(value: Value) -> Tree:
     """The tree of an expression or an integer."""
-    if isinstance(value, Expr):
-        return value.tree
+    return value.tree if isinstance(value, Expr) else trees.integer(_integer(value))
+
+
+def _integer(value: Any) -> int:
     try:
-        return trees.integer(int(operator.index(value)))
+        return int(operator.index(value))
     except TypeError:
         raise InputError(f"expressions are over integers, but got {value!r}") from None
 
@@ -177,7 +179,7 @@ def apply(op: Op, *values: Value) -> Value:
         if operation.variadic and len(values) == 1:
             return values[0]
         return _call(op, *values)
-    numbers = [term(value).value for value in values]
+    numbers = map(_integer, values)
     if operation.variadic:
         return functools.reduce(operation.on_integers, numbers)
     return operation.on_integers(*numbers)

@@ -35,6 +35,12 @@ def complete_anywhere(model: Model, rules: Sequence[Rule], given: Mapping[str, i
     return complete_beyond_domains(model, rules, given, clock) if within is None else within
 
 
+def any_completion(model: Model, rules: Sequence[Rule], given: Mapping[str, int], clock: Clock) -> Codes | None:
+    """As `complete_anywhere`, whatever it costs. It takes the least values, which tend to suit other sizes too."""
+    within = _best(Program(model, rules, given=given), given, clock)
+    return complete_beyond_domains(model, rules, given, clock) if within is None else within
+
+
 def complete_uncovered(model: Model, rules: Sequence[Rule], given: Mapping[str, int], clock: Clock) -> Codes | None:
     """A completion that may lie outside the model, and breaks no rule that applies there."""
     coverage = [rule for rule in rules if rule.kind == COVERAGE]

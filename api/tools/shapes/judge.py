@@ -57,7 +57,7 @@ def _completed(model: Model, codes: dict[str, int], clock: Clock) -> dict[str, i
     """A legal tiling that has these values, or None."""
     legal = model.rules("legal")
     if not model.is_settled_by(codes, legal):
-        return repair.complete_anywhere(model, legal, codes, clock)
+        return repair.any_completion(model, legal, codes, clock)
     return None if Evaluation(model, codes).broken([*legal, model.computable()]) else codes
 
 
