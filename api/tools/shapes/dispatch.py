@@ -234,9 +234,11 @@ def _tested(survey: Survey, box: Box, samples: int) -> Entry | None:
         survey.optimum(shape)
         if not survey.serves(shape, candidate):
             return None
-    solved = len(survey.solved_in(box))
-    is_legal = solved == volume(box)
-    is_near = is_legal and survey.unproved.isdisjoint(survey.solved_in(box))
+    solved = survey.solved_in(box)  # more than the loop has seen, since shapes are solved ahead of it
+    if not all(survey.serves(shape, candidate) for shape in solved):
+        return None
+    is_legal = len(solved) == volume(box)
+    is_near = is_legal and survey.unproved.isdisjoint(solved)
     if not is_legal:
         with progress.listening(None):
             found = find_failure(
@@ -251,7 +253,7 @@ def _tested(survey: Survey, box: Box, samples: int) -> Entry | None:
         tiling=tiling,
         legality="proved" if is_legal else "sampled",
         optimality="proved" if is_near else "sampled",
-        solved=solved,
+        solved=len(solved),
         gap=math.ceil(100 * max(0, *survey.gaps(box, candidate))) / 100,
     )
 

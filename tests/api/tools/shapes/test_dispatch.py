@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import tilesat
-from tests.api.toy_operators import AWKWARD_NAMES, cycles, fits, optimum, toy
+from tests.api.toy_operators import AWKWARD_NAMES, Rows, cycles, fits, optimum, toy
 
 
 def holds(span, size):
@@ -106,3 +106,26 @@ def test_a_word_is_checked_as_itself_where_the_words_differ_by_shape():
 
     (entry,) = tilesat.dispatch(toy(False, modes), rows="1000..2000", within=100, samples=4).entries
     assert entry.tiling["mode"] == "a"
+
+
+def spiked(at, is_illegal):
+    """Tile 1 is best at every size but one, where it is slow or illegal."""
+
+    def build(p, chip):
+        model = tilesat.Model("spike")
+        rows, tile = model.size("rows", p.rows), model.choose("tile", [1, 2])
+        model.require("bank", (tile == 2) | (rows != at) | (not is_illegal))
+        model.minimize(100 * rows * tilesat.select(tile == 2, 2, tilesat.select(rows == at, 6, 1)))
+        return model
+
+    return tilesat.Operator("spike", build, Rows, {"rows": 1})
+
+
+@pytest.mark.parametrize("is_illegal", [False, True])
+@pytest.mark.parametrize("samples", [4, 20])
+def test_an_entry_holds_at_every_shape_that_was_solved_ahead(samples, is_illegal):
+    for at in range(1, 31):
+        table = tilesat.dispatch(spiked(at, is_illegal), rows="1..30", samples=samples)
+        (entry,) = [entry for entry in table.entries if holds(entry.ranges["rows"], at)]
+        assert entry.gap <= table.within
+        assert entry.tiling == {"tile": 2} or entry.optimality == "sampled"
