@@ -23,7 +23,8 @@ _LONG_DOMAIN = 2**14
 _SHORT_DOMAIN = 2
 _SMALL_JOIN = 2**17  # pairs: quicker to try than to forecast
 # Work is counted in about nanoseconds.
-_PER_PAIR, _PER_PASSED_PAIR, _PER_ROW, _PER_NODE = 2, 40, 150, 20_000
+_PER_PAIR, _PER_CHECK, _PER_PASSED_PAIR, _PER_ROW, _PER_NODE = 1, 0.5, 40, 150, 20_000
+_FEWEST_CHECKS = 2  # of a pair, in a join that is not yet planned
 _MOST_CHOOSING = 3 * 10**9  # in all plans together, or huge constraints would take longer to plan for than to count
 _HEAD_START = 2 * 10**8  # of each plan over the next
 
@@ -144,7 +145,7 @@ class _Plan:
         if not join or join.pairs <= _SMALL_JOIN:
             return self.spent
         others = [table for table in self.tables if table not in (join.left, join.right)]
-        per_row = sum(_PER_PAIR * table.size + _PER_ROW for table in others)
+        per_row = sum(_pair_work(_FEWEST_CHECKS) * table.size + _PER_ROW for table in others)
         return self.spent + _work(join) + join.forecast.rows * per_row
 
     def give_up(self) -> None:
@@ -193,6 +194,10 @@ class _Plan:
         self._scores = {pair: score for pair, score in self._scores.items() if first not in pair and second not in pair}
 
 
+def _pair_work(checks: int) -> float:
+    return _PER_PAIR + _PER_CHECK * checks
+
+
 def _work(join: Join) -> float:
     passed = join.pairs / 2 if join.pairs <= _SMALL_JOIN else join.forecast.passed
-    return _PER_NODE * join.nodes + (1 + join.checked_nodes / 2) * join.pairs + _PER_PASSED_PAIR * passed
+    return _PER_NODE * join.nodes + _pair_work(join.checked_nodes) * join.pairs + _PER_PASSED_PAIR * passed

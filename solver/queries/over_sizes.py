@@ -152,7 +152,7 @@ def _is_value(model: Model, name: str) -> Value:
 _GLANCE_SECONDS, _CPSAT_SHARE = 0.2, 0.2
 _BLOCK, _BLOCKS_AT_ONCE = 2**14, 2**10
 _MAX_TRIED, _SOON_SWEPT = 2**26, 2**31
-_ROUNDED = (Op.CEIL_DIV, Op.MIN, Op.MAX)
+_RESTATED = (Op.CEIL_DIV, Op.MIN, Op.MAX)  # as the larger side of a comparison
 
 
 def least_sizes(program: Program, clock: Clock) -> Best:
@@ -209,7 +209,7 @@ def _at_most(graph: Graph, a: Node, b: Node, *, depth: int = 6) -> Node:
         return graph.apply(Op.AND if b.op is Op.MIN else Op.OR, *(at_most(a, arg) for arg in b.args))
     if depth and a.op in (Op.MIN, Op.MAX):
         return graph.apply(Op.OR if a.op is Op.MIN else Op.AND, *(at_most(arg, b) for arg in a.args))
-    if depth and b.op is Op.MUL and b.args[0].op in _ROUNDED and not b.args[1].inputs and b.args[1].value > 0:
+    if depth and b.op is Op.MUL and b.args[0].op in _RESTATED and b.args[1].op is Op.CONST and b.args[1].value > 0:
         return at_most(graph.apply(Op.CEIL_DIV, a, b.args[1]), b.args[0])  # so a size meets its own rounding
     if depth and b.op is Op.CONST and a.op in (Op.CEIL_DIV, Op.FLOOR_DIV) and a.args[1].low > 0:
         x, y = a.args  # ceil(x/y) <= b is x <= y*b, and floor(x/y) <= b is x < y*(b+1)
