@@ -203,7 +203,8 @@ def _show_baseline(baseline: Baseline, error: float | None) -> None:
     else:
         doubt = f"which is {'within' if baseline.within_error else 'beyond'} the cost's usual error"
     direction = "more" if baseline.gain > 0 else "less"
-    say(f"{name}, completed by the solver, costs {abs(baseline.gain):.1%} {direction} than ours, {doubt}.")
+    share = f"{abs(baseline.gain):.1%}" if abs(baseline.gain) >= 0.001 else "under 0.1%"
+    say(f"{name} costs {share} {direction} than ours, {doubt}.")
 
 
 def _show_tilings(solutions: Sequence[Solution], baseline: Baseline | None = None) -> None:
