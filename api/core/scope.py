@@ -87,10 +87,7 @@ class Scope(NamedTuple):
         if not self.can_widen or (own := optimize(self.program(), clock, any_point=True)).points:
             return self
         if not own.proved:  # a wider scope has other rows, so it must not stand in for one that may have some
-            raise LimitError(
-                f"no legal tiling was found or ruled out within {clock.seconds:g} s; "
-                "simplify the conditions, or give count or sample a longer time limit"
-            )
+            raise widen.out_of_time(clock, "simplify the conditions, or give count or sample a longer time limit")
         wider = self.widened(clock)
         if wider is None and (gaps := self._gaps(clock)):
             raise LimitError(f"not judged: {'; '.join(rule.why for rule in gaps)}")

@@ -197,7 +197,7 @@ class Space(SpaceBase):
         rules = self.model.rules("legal")  # another's tiling need not follow our conventions
         if self.model.is_settled_by(given, rules):
             whole = self.evaluate(given)
-            return None if whole.broken([*rules, self.model.computable()]) else (name, whole.solution())
+            return (name, whole.solution()) if whole.is_legal() else None
         program = Program(self.model, rules, self.model.objectives, given)
         best = optimize(program, clock)
         if not (best.proved and best.points):  # a poor completion would flatter our tiling

@@ -94,7 +94,7 @@ def _completed(space: SpaceBase, given: Codes, clock: Clock) -> tuple[Codes, Cod
         if not model.is_settled_by(fields, space.verdict_rules()):
             if (codes := _legal_completion(space, fields, clock)) is not None:
                 return fields, codes
-        elif with_defaults == firm or not space.evaluate(fields).broken([*legal, model.computable()]):
+        elif with_defaults == firm or space.evaluate(fields).is_legal():
             return fields, fields
     uncovered = repair.complete_uncovered(model, legal, firm, clock)
     if uncovered is None and model.is_settled_by(with_defaults, space.verdict_rules()):

@@ -165,15 +165,14 @@ class Search:
     def _offer(self, ranks: np.ndarray) -> None:
         """Hands the ranking those points that can enter it. The first mostly shuts the others out."""
         objectives = len(self._program.objectives)
-        for is_first in (True, False):
-            ranks = self._better(ranks)
-            if not ranks.shape[1]:
-                return
-            if is_first:
-                ranks = ranks.take(np.lexsort(ranks[::-1]), axis=1) if len(ranks) else ranks
-                self._ranking.offer_one(tuple(map(int, ranks[objectives:, 0])))
-                ranks = ranks[:, 1:]
-        self._ranking.offer(list(ranks[objectives:].astype(np.int64)), ranks.shape[1])
+        ranks = self._better(ranks)
+        if not ranks.shape[1]:
+            return
+        ranks = ranks.take(np.lexsort(ranks[::-1]), axis=1) if len(ranks) else ranks
+        self._ranking.offer_one(tuple(map(int, ranks[objectives:, 0])))
+        others = self._better(ranks[:, 1:])
+        if others.shape[1]:
+            self._ranking.offer(list(others[objectives:].astype(np.int64)), others.shape[1])
 
     def _better(self, ranks: np.ndarray) -> np.ndarray:
         """Of some points' bounds, those that leave the point a chance."""

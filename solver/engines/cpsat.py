@@ -8,8 +8,6 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import numpy as np
-
 from tilesat.schemas.errors import LimitError
 from tilesat.solver.engines import cpsat_solver
 from tilesat.solver.engines.cpsat_model import Lowering
@@ -112,7 +110,7 @@ class CpSatSearch:
                 model.add_hint(variable, value)
         model.minimize(objective)
         status = run(solver, model)
-        if status in _FOUND and not self._ranking.offer([np.array([value]) for value in self._point(solver)], 1):
+        if status in _FOUND and not self._ranking.offer_one(self._point(solver)):
             return None
         return status
 

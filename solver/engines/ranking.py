@@ -55,8 +55,8 @@ class Ranking:
         objectives, checks = values[: len(program.objectives)], values[len(program.objectives) :]
         return all_hold(checks, count), [*(np.broadcast_to(objective, count) for objective in objectives), *columns]
 
-    def offer(self, columns: Sequence[np.ndarray], count: int) -> int:
-        """Takes in `count` points, one array per variable, and returns how many meet the constraints."""
+    def offer(self, columns: Sequence[np.ndarray], count: int) -> None:
+        """Takes in `count` points, one array per variable."""
         holds, ranks = self.ranks_of(columns, count)
         kept = np.flatnonzero(holds)
         if ranks and self.threshold:
@@ -64,7 +64,6 @@ class Ranking:
         if ranks and len(kept) > self.top:
             kept = kept[np.lexsort([_sortable(column[kept]) for column in reversed(ranks)])[: self.top]]
         self._admit({tuple(int(column[row]) for column in ranks) for row in kept})
-        return int(holds.sum())
 
 
 def _sortable(column: np.ndarray) -> np.ndarray:

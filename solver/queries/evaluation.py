@@ -79,6 +79,11 @@ class Evaluation:
         broken = [rule for rule in rules if not self.value(rule.condition)]
         return [rule for rule in broken if rule.gate] or broken
 
+    def is_legal(self) -> bool:
+        """Whether every hardware and kernel rule holds, and the fields, buffers and cost have values."""
+        keeps_rules = all(self.value(rule.condition) for rule in self._model.rules("legal"))
+        return keeps_rules and None not in map(self.value, self._model.quantities())
+
     def violation(self, rule: Rule, given: Collection[str] | None = None) -> "Violation":
         """With `given`, the other fields were completed as well as they can be, and the message does not blame them."""
         from tilesat.schemas.results import Violation

@@ -29,15 +29,11 @@ def complete_beyond_domains(
     return complete(widen.stretched(model, codes), rules, given, clock)
 
 
-def complete_anywhere(model: Model, rules: Sequence[Rule], given: Mapping[str, int], clock: Clock) -> Codes | None:
-    """A completion within the domains, or else beyond them."""
-    within = complete(model, rules, given, clock)
-    return complete_beyond_domains(model, rules, given, clock) if within is None else within
-
-
-def any_completion(model: Model, rules: Sequence[Rule], given: Mapping[str, int], clock: Clock) -> Codes | None:
-    """As `complete_anywhere`, whatever it costs. It takes the least values, which tend to suit other sizes too."""
-    within = _best(Program(model, rules, given=given), given, clock)
+def complete_anywhere(
+    model: Model, rules: Sequence[Rule], given: Mapping[str, int], clock: Clock, *, by_cost: bool = True
+) -> Codes | None:
+    """A completion within the domains, or else beyond them. Within them it has the least cost, or the least values."""
+    within = _best(Program(model, rules, model.objectives if by_cost else (), given), given, clock)
     return complete_beyond_domains(model, rules, given, clock) if within is None else within
 
 

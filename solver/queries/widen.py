@@ -81,5 +81,5 @@ def cheap_tiling(model: Model, rules: Sequence[Rule], given: Mapping[str, int], 
     return codes
 
 
-def out_of_time(clock: Clock) -> LimitError:
-    return LimitError(f"no legal tiling was found or ruled out within {clock.seconds:g} s; raise the time limit")
+def out_of_time(clock: Clock, remedy: str = "raise the time limit") -> LimitError:
+    return LimitError(f"no legal tiling was found or ruled out within {clock.seconds:g} s; {remedy}")

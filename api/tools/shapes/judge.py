@@ -57,8 +57,9 @@ def _completed(model: Model, codes: dict[str, int], clock: Clock) -> dict[str, i
     """A legal tiling that has these values, or None."""
     legal = model.rules("legal")
     if not model.is_settled_by(codes, legal):
-        return repair.any_completion(model, legal, codes, clock)
-    return None if Evaluation(model, codes).broken([*legal, model.computable()]) else codes
+        # The least values suit more of the other sizes than the cheapest do.
+        return repair.complete_anywhere(model, legal, codes, clock, by_cost=False)
+    return codes if Evaluation(model, codes).is_legal() else None
 
 
 def failure_at(shapes: Shapes, rule_at: RuleAt, shape: Shape, is_smallest: bool, time_limit: float) -> Failure:

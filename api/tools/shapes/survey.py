@@ -119,10 +119,12 @@ class Survey:
     def _costs_at(self, shape: Shape, candidates: Sequence[int]) -> dict[int, float]:
         costs = self._costs.setdefault(shape, {})
         new = [candidate for candidate in candidates if candidate not in costs]
-        space = self.shapes.space(shape) if new else self.shapes.first
+        if not new:
+            return costs
+        space = self.shapes.space(shape)
         if len(new) <= _FEW_CANDIDATES and self._is_plain:
             costs |= {candidate: _cost(space, self.tilings[candidate]) for candidate in new}
-        elif new:
+        else:
             required = {rule.name for rule in (*space.model.rules(space.rules), *space.narrowing)}
             columns = {name: [self.tilings[candidate][name] for candidate in new] for name in space.fields}
             with progress.listening(None):
@@ -137,9 +139,9 @@ class Survey:
 
 def _cost(space: Space, tiling: Tiling) -> float:
     """A whole tiling's cycles: infinite if it is illegal, or outside the space."""
-    model, value = space.model, space.evaluate(space.codes(tiling)).value
-    is_member = all(value(rule.condition) for rule_set in ("legal", space.rules) for rule in model.rules(rule_set))
-    cycles = value(model.objectives[0]) if is_member and None not in map(value, model.quantities()) else None
+    model, evaluation = space.model, space.evaluate(space.codes(tiling))
+    is_member = evaluation.is_legal() and not evaluation.broken(model.rules(space.rules))
+    cycles = evaluation.value(model.objectives[0]) if is_member else None
     return math.inf if cycles is None else cycles
 
 
